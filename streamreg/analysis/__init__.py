@@ -1,0 +1,1 @@
+"""Further answers from statistics that a fit already has."""

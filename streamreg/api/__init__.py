@@ -1,0 +1,1 @@
+"""The public functions. `streamreg/__init__.py` loads each on first use."""

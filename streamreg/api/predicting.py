@@ -1,0 +1,151 @@
+"""Streamed predictions."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import pyarrow as pa
+
+from streamreg.api.options import Reading, ReadOptions
+from streamreg.errors import SourceError, StreamregWarning, UsageError
+from streamreg.formula.kinds import kinds_of
+from streamreg.formula.spec import name_tuple
+from streamreg.models.prediction import Binding, Predictor, Wish, required_inputs
+from streamreg.names import Names
+from streamreg.results.fit import Fitted, model_of
+from streamreg.scan.progress import Progress
+from streamreg.scan.workers import coalesced, in_order
+from streamreg.sources.base import Batches, Request, RestartError, Source, Wanted, restarting
+from streamreg.sources.opening import open_source
+
+
+def open_for(wish: Wish, source: Any, reading: Reading) -> Source:
+    design = wish.model.design
+    numbers = frozenset(name for name, kind in design.inputs.items() if kind.is_number)
+    return open_source(
+        source, reading.selection, Wanted(frozenset(design.inputs if required_inputs(design) else ()), numbers)
+    )
+
+
+def bound_to(wish: Wish, schema: pa.Schema, keep: str | Sequence[str] | None = None) -> tuple[Binding, list[str]]:
+    """Also the source's columns that pass through."""
+    binding = wish.bound(kinds_of(schema))
+    kept = schema.names if keep is None else list(map(Names(schema.names).resolve, name_tuple("keep", keep)))
+    binding.check_free(kept)
+    if wish.needs_weight and binding.weight is None:
+        warnings.warn(
+            "The new rows have no weights, so each is taken to have weight 1.", StreamregWarning, stacklevel=4
+        )
+    return binding, kept
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    predictor: Predictor
+    schema: pa.Schema
+    kept: int  # the batch's first columns pass through
+
+    def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        passing = [
+            column if column.type == kind else column.cast(kind)
+            for column, kind in zip(batch.columns[: self.kept], self.schema.types, strict=False)
+        ]
+        return pa.RecordBatch.from_arrays([*passing, *self.predictor.predict(batch)], schema=self.schema)
+
+
+def _prepared(wish: Wish, source: Source, keep: str | Sequence[str] | None) -> tuple[_Scorer, list[str]]:
+    binding, kept = bound_to(wish, source.schema, keep)
+    columns = [
+        *kept,
+        *dict.fromkeys(actual for actual, _ in binding.inputs.values() if actual not in kept),
+    ] or source.schema.names[:1]
+    predictor = Predictor(wish, binding)
+    fields = list(source.schema) if keep is None else [source.schema.field(name) for name in kept]
+    return _Scorer(
+        predictor, pa.schema([*(pa.field(each.name, each.type) for each in fields), *predictor.fields()]), len(kept)
+    ), columns
+
+
+def predictions(
+    wish: Wish, source: Source, reading: Reading, keep: str | Sequence[str] | None
+) -> tuple[pa.Schema, Batches]:
+    execution = reading.execution
+    wish.bound(kinds_of(source.schema))  # a missing column is refused before the types are settled
+
+    def start() -> tuple[_Scorer, Request, Batches]:
+        source.settle_types(execution.rows_for(len(source.schema)))
+        scorer, columns = _prepared(wish, source, keep)
+        request = Request(
+            columns, frozenset(columns), execution.rows_for(len(columns)), execution.workers, ordered=True
+        )
+        return scorer, request, source.parts(request)[0]
+
+    scorer, request, part = restarting(start)
+
+    def batches() -> Batches:
+        unscored = 0
+        with Progress(execution.progress, "predicting", source.rows) as progress:
+            try:
+                for batch in in_order(
+                    scorer, coalesced(part, 0 if execution.batch_rows else request.batch_rows // 4), request.threads
+                ):
+                    unscored += batch.column(scorer.kept).null_count
+                    progress.advance(batch.num_rows)
+                    yield batch
+            except RestartError as error:
+                raise SourceError(str(error)) from None
+        if unscored:
+            warnings.warn(
+                f"{unscored:,} of {progress.rows:,} rows have a null prediction: an input is missing or undefined, a level "
+                "or group was not in the fit, or the fit cannot estimate that combination.", StreamregWarning, stacklevel=2,
+            )  # fmt: skip
+
+    return scorer.schema, batches()
+
+
+def _on_spark(wish: Wish, source: Any, keep: str | Sequence[str] | None) -> Any:
+    from streamreg.scan.spark import map_on_spark
+
+    scorer, columns = _prepared(wish, source, keep)
+    return map_on_spark(source, columns, scorer, scorer.schema)
+
+
+def predict(
+    fit: Fitted,
+    source: Any,
+    *,
+    interval: str | None = None,
+    level: float = 0.95,
+    scale: str = "response",
+    prefix: str = "",
+    keep: str | Sequence[str] | None = None,
+    **options: Unpack[ReadOptions],
+) -> Any:
+    """A pyarrow.RecordBatchReader with a row for each row of the source, in order; for Spark, a DataFrame.
+
+    It has the source's columns (or those in `keep`), then `prediction`, `lower` and `upper` if an interval is asked
+    for, and `residual` if the response is present.
+    interval: "confidence" for the mean response, "prediction" for a new observation.
+    scale: "response"; "link" for a GLM's linear predictor; "original" to undo the logarithm of log(y).
+    """
+    wish, reading = Wish(model_of(fit), interval, level, scale, prefix), Reading.of(options)
+
+    def stream() -> Iterator[Any]:
+        with closing(open_for(wish, source, reading)) as opened:
+            if opened.is_distributed:
+                yield _on_spark(wish, opened, keep)
+                return
+            schema, batches = predictions(wish, opened, reading, keep)
+            yield schema
+            yield from batches
+
+    # Started at once, so that mistakes are refused here and the source closes with the reader.
+    first = next(rows := stream())
+    return pa.RecordBatchReader.from_batches(first, rows) if isinstance(first, pa.Schema) else first
+
+
+def require_local(source: Source) -> None:
+    if source.is_distributed:
+        raise UsageError("For a Spark DataFrame, use sr.predict and write its result with Spark.")

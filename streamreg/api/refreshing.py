@@ -1,0 +1,83 @@
+"""Keeping a saved model up to date."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from typing import Any, Unpack
+
+from streamreg.api.options import FitOptions, Reading, scanning, spec_of
+from streamreg.errors import ModelFileError, UsageError
+from streamreg.formula.spec import Spec
+from streamreg.refreshing.changes import Changes
+from streamreg.refreshing.refresh import Stored, refreshed
+from streamreg.results.fit import Fit, GroupedFit, wrap
+from streamreg.scan.execution import require_count
+from streamreg.store import saved
+from streamreg.store.atomic import check_writable
+
+_REBUILD = "To start again from the source, use --rebuild (rebuild=True)."
+
+
+@dataclass(frozen=True)
+class Refresh:
+    fit: Fit | GroupedFit
+    changes: Changes
+
+    def __repr__(self) -> str:
+        return f"{self.changes}\n\n{self.fit}"
+
+
+def _stored(path: str, spec: Spec, selection: str) -> Stored:
+    model, history = saved.load(path)
+    if history is None:
+        raise ModelFileError(f"{path} is a plain model, with no partitions. {_REBUILD}")
+    difference = model.design.spec.difference(spec) or (
+        history.selection != selection and "`table`, `query`, `where` or the CSV options"
+    )
+    if difference:
+        raise ModelFileError(f"{path} and this run differ in {difference}. {_REBUILD}")
+    return Stored(model, history)
+
+
+def refresh(
+    path: str | os.PathLike[str],
+    formula: str,
+    source: Any,
+    *,
+    partition: str | None = None,
+    window: int | None = None,
+    lookback: int | None = None,
+    rebuild: bool = False,
+    by: str | Sequence[str] | None = None,
+    **options: Unpack[FitOptions],
+) -> Refresh:
+    """Build the model at `path`, or bring it up to date, so that it equals a fresh fit of the source as it is now.
+
+    partition: a column or an expression; a timestamp goes by UTC day. Without it, each file is a partition.
+    window: fit only the last so many partitions. The file keeps the older ones.
+    lookback: a promise that only the newest stored partition and so many before it can change.
+    The other options are those of `fit`.
+    """
+    path, reading = os.path.expanduser(path), Reading.of(options, FitOptions)
+    spec = spec_of(formula, options, by=by, partition=partition)
+    spec.check_with("refresh")
+    require_count("window", window)
+    require_count("lookback", lookback, 0)
+    if type(source).__module__.startswith("pyspark"):
+        raise UsageError(
+            "refresh cannot be combined with Spark. Fit each new shard there and use sr.merge, or refresh from the files."
+        )
+    check_writable(path)
+    # A digest, because a query may hold a secret.
+    selection = hashlib.sha256(repr(astuple(reading.selection)).encode()).hexdigest()
+    exists = os.path.exists(path) and os.path.getsize(path) > 0
+    if exists and rebuild:
+        saved.require_model_file(path)
+    before = _stored(path, spec, selection) if exists and not rebuild else None
+    after, changes = scanning(
+        source, spec, reading, lambda scan: refreshed(scan, before, selection, window, lookback), output=path
+    )
+    if before is None or after.model is not before.model:
+        saved.save(path, after.model, after.history)
+    return Refresh(wrap(after.model, after.history), changes)

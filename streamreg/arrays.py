@@ -1,0 +1,108 @@
+"""Moves between Arrow and NumPy through buffers, since pyarrow's own calls load pandas."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def _bits(buffer: pa.Buffer, offset: int, length: int) -> Array:
+    packed = np.frombuffer(buffer, np.uint8)[offset // 8 : (offset + length + 7) // 8]
+    return np.unpackbits(packed, bitorder="little")[offset % 8 :][:length].view(bool)
+
+
+def raw_values(array: pa.Array) -> Array:
+    """The values of a fixed-width array, without a copy. Null slots hold anything."""
+    kind = array.type
+    if not len(array) or pa.types.is_null(kind):
+        return np.zeros(len(array), np.int64)
+    if pa.types.is_boolean(kind):
+        return _bits(array.buffers()[1], array.offset, len(array))
+    letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
+    width = kind.byte_width
+    return np.frombuffer(array.buffers()[1], f"{letter}{width}", len(array), array.offset * width)
+
+
+def null_mask(array: pa.Array) -> Array | None:
+    """True where a value is null, or None when none is."""
+    if pa.types.is_dictionary(array.type) and array.dictionary.null_count:
+        array = array.dictionary_decode()
+    if not array.null_count:
+        return None
+    if pa.types.is_null(array.type):
+        return np.ones(len(array), bool)
+    return ~_bits(array.buffers()[0], array.offset, len(array))
+
+
+def to_arrow(values: Array, nulls: Array | None = None) -> pa.Array:
+    """An Arrow array of the values, null where `nulls` is true."""
+
+    def packed(flags: Array) -> pa.Buffer:
+        return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+    validity = packed(~nulls) if nulls is not None and nulls.any() else None
+    data = packed(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def nullable(values: Array) -> pa.Array:
+    """An Arrow array in which NaN has become null."""
+    return to_arrow(values, np.isnan(values))
+
+
+def take(array: pa.Array, index: Array) -> pa.Array:
+    return array.take(to_arrow(index))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def plain(array: pa.Array) -> pa.Array:
+    """The same values in a layout that every Arrow kernel accepts."""
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    if pa.types.is_string_view(array.type):
+        return array.cast(pa.large_string())
+    if pa.types.is_run_end_encoded(array.type):
+        import pyarrow.compute as pc
+
+        return pc.run_end_decode(array)
+    return array
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    """The plain values behind a dictionary array, or the array itself."""
+    if pa.types.is_dictionary(array.type):
+        return plain(array.dictionary).take(array.indices)
+    return plain(array)
+
+
+def texts(values: Sequence[str | None]) -> pa.Array:
+    encoded = [(value or "").encode() for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    validity = (
+        to_arrow(np.array([value is not None for value in values], bool)).buffers()[1] if None in values else None
+    )
+    return pa.Array.from_buffers(
+        pa.string(), len(values), [validity, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    )
+
+
+def from_values(values: list[Any], kind: pa.DataType) -> pa.Array:
+    return texts(values) if kind == pa.string() else pa.array(values, kind) if values else pa.nulls(0, kind)
+
+
+def table_of(**columns: Array | pa.Array | Sequence[str | None]) -> pa.Table:
+    """NaN becomes null, and a list is text."""
+
+    def converted(values: Any) -> pa.Array:
+        if isinstance(values, np.ndarray):
+            return nullable(values) if values.dtype.kind == "f" else to_arrow(values)
+        return values if isinstance(values, pa.Array) else texts(values)
+
+    return pa.Table.from_arrays([converted(values) for values in columns.values()], list(columns))

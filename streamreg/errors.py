@@ -1,0 +1,41 @@
+"""Every refusal that streamreg makes, and the one warning it gives."""
+
+
+class StreamregError(Exception):
+    """Base of all refusals. The message names the cause and the remedy."""
+
+
+class UsageError(StreamregError):
+    """An option is invalid, or the options cannot be combined."""
+
+
+class FormulaError(UsageError):
+    """The formula cannot be parsed."""
+
+
+class SourceError(StreamregError):
+    """The source cannot be opened or read."""
+
+
+class DataError(StreamregError):
+    """The rows cannot support the model."""
+
+
+class LimitError(DataError):
+    """The model is past a documented limit."""
+
+
+class ConvergenceError(DataError):
+    """An iterative fit has no finite solution, or did not reach it."""
+
+
+class ModelFileError(StreamregError):
+    """A saved model cannot be read, or does not match the request."""
+
+
+class OutputError(StreamregError):
+    """A result cannot be written."""
+
+
+class StreamregWarning(UserWarning):
+    """The result is right, and holds something that the caller should know about."""

@@ -1,0 +1,1 @@
+"""Formula text to terms, and terms to evaluated rows and named columns."""

@@ -1,0 +1,59 @@
+"""Expressions over columns, as they appear inside terms."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+PRECEDENCE = {**dict.fromkeys(COMPARISONS, 1), "+": 2, "-": 2, "*": 3, "/": 3, "neg": 4, "**": 5}
+_ATOMIC = 6
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+
+
+@dataclass(frozen=True)
+class Literal:
+    value: float | str
+    text: str = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function or an operator, by its name in `functions.FUNCTIONS`."""
+
+    name: str
+    args: tuple["Expr", ...]
+
+
+Expr = Column | Literal | Call
+
+
+def column_names(expr: Expr) -> Iterator[str]:
+    if isinstance(expr, Column):
+        yield expr.name
+    elif isinstance(expr, Call):
+        for arg in expr.args:
+            yield from column_names(arg)
+
+
+def label(expr: Expr) -> str:
+    """The name of an expression in results."""
+    return expr.name if isinstance(expr, Column) else text(expr)
+
+
+def text(expr: Expr, at_least: int = 0) -> str:
+    if isinstance(expr, Column):
+        return expr.name if expr.name.replace(".", "_").isidentifier() else f"`{expr.name.replace('`', '``')}`"
+    if isinstance(expr, Literal):
+        return expr.text
+    rank = PRECEDENCE.get(expr.name, _ATOMIC)
+    if rank == _ATOMIC:
+        return f"{expr.name}({text(expr.args[0])})"
+    if expr.name == "neg":
+        written = f"-{text(expr.args[0], rank)}"
+    else:
+        left, right = (rank + 1, rank) if expr.name == "**" else (rank + (expr.name in COMPARISONS), rank + 1)
+        written = f"{text(expr.args[0], left)} {expr.name} {text(expr.args[1], right)}"
+    return f"({written})" if rank < at_least else written

@@ -1,0 +1,100 @@
+"""The algebra of terms, and the choice of contrasts that keeps their columns independent."""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Generic, TypeVar
+
+from streamreg import limits
+from streamreg.errors import FormulaError, LimitError
+from streamreg.formula.parse import Factor, Node
+
+Part = TypeVar("Part")
+ABSENT, CONTRASTS, ALL_LEVELS = range(3)
+
+
+class Expander(Generic[Part]):
+    """Expands a tree into terms: tuples of parts, in which order does not matter. The empty term is the intercept."""
+
+    def __init__(self, bind: Callable[[Factor], Part], others: Callable[[], list[Part]]) -> None:
+        self._bind, self._others = bind, others
+
+    def terms(self, node: Node, intercept: bool = False) -> list[tuple[Part, ...]]:
+        """By degree, then as written."""
+        return sorted(self._expand(node, {frozenset(): ()} if intercept else {}).values(), key=len)
+
+    def _expand(
+        self, node: Node, terms: dict[frozenset[Part], tuple[Part, ...]]
+    ) -> dict[frozenset[Part], tuple[Part, ...]]:
+        """`terms` with the node's added."""
+        if isinstance(node, Factor):
+            part = self._bind(node)
+            terms.setdefault(frozenset([part]), (part,))
+        elif node == "0":
+            terms.pop(frozenset(), None)
+        elif isinstance(node, str):
+            for term in [()] if node == "1" else [(part,) for part in self._others()]:
+                terms.setdefault(frozenset(term), term)
+        elif node.operators[0] in "+-":
+            for operator, operand in zip(node.operators, node.operands, strict=True):
+                if operator == "+" or operand == "0":
+                    self._expand(operand if operator == "+" else "1", terms)
+                else:
+                    for key in self._expand(operand, {}):
+                        terms.pop(key, None)
+        else:
+            for key, term in self._crossed(node.operands, keep_operands=node.operators[0] == "*").items():
+                terms.setdefault(key, term)
+        _check_count(len(terms))
+        return terms
+
+    def _crossed(self, operands: Sequence[Node], keep_operands: bool) -> dict[frozenset[Part], tuple[Part, ...]]:
+        if "0" in operands:
+            raise FormulaError("0 removes the intercept and cannot be part of an interaction. Write `0 + ...`.")
+        left = self._expand(operands[0], {})
+        for operand in operands[1:]:
+            right = self._expand(operand, {})
+            crossed = {**left, **right} if keep_operands else {}
+            for first, second in product(left.values(), right.values()):
+                term = tuple(dict.fromkeys(first + second))
+                if len(term) > limits.INTERACTION_DEGREE:
+                    raise LimitError(f"An interaction has more than {limits.INTERACTION_DEGREE} parts. Use fewer.")
+                crossed.setdefault(frozenset(term), term)
+                _check_count(len(crossed))
+            left = crossed
+        return left
+
+
+def _check_count(count: int) -> None:
+    if count > limits.COLUMNS:
+        raise LimitError(
+            f"The formula expands to more than {limits.COLUMNS:,} terms. Use fewer columns or interactions."
+        )
+
+
+def codings(term: Sequence[Part], categorical: Sequence[bool], spanned: set[frozenset[Part]]) -> list[tuple[int, ...]]:
+    """How to code each part, for each block of columns that the term adds to what is `spanned`, which is updated.
+
+    A term spans one piece for every subset of its categories, each coded by contrasts. The new pieces are kept, and
+    two that differ only by one category are joined by coding that category with all its levels.
+    """
+    pieces = []
+    for coding in product(*[(CONTRASTS, ABSENT) if each else (ALL_LEVELS,) for each in categorical]):
+        piece = frozenset(part for part, code in zip(term, coding, strict=True) if code != ABSENT)
+        if piece not in spanned:
+            spanned.add(piece)
+            pieces.append(coding)
+    return _joined(pieces)
+
+
+def _joined(pieces: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    blocks: list[tuple[int, ...]] = []
+    for piece in sorted(pieces, key=lambda coding: -coding.count(ABSENT)):
+        for block in blocks:
+            differing = [at for at, codes in enumerate(zip(piece, block, strict=True)) if codes[0] != codes[1]]
+            if len(differing) == 1 and (piece[at := differing[0]], block[at]) == (CONTRASTS, ABSENT):
+                blocks.remove(block)
+                blocks = _joined([*blocks, (*piece[:at], ALL_LEVELS, *piece[at + 1 :])])
+                break
+        else:
+            blocks.append(piece)
+    return blocks

@@ -1,0 +1,31 @@
+"""Tells numbers and dates that were stored as text from real categories."""
+
+import re
+from collections.abc import Sequence
+
+from streamreg.errors import DataError
+from streamreg.formula.expr import Column, text
+
+_NUMBER = re.compile(r"\s*[-+(]?[$€£]?\s?[-+]?[.,]?\d[\d.,' \xa0]*(?:[eE][-+]?\d+)?\s?[%€$£)]?\s*")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"\s*(?:\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{1,2}}[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}})(?:[ T,].*)?",
+    re.IGNORECASE,
+)
+
+
+def _looks_measured(value: str) -> bool:
+    return len(value) < 64 and bool(_NUMBER.fullmatch(value) or _DATE.fullmatch(value))
+
+
+def odd_one_out(values: Sequence[str]) -> str:
+    """The value to show: one that is no number or date, if there is one."""
+    return next((value for value in values if not _looks_measured(value)), values[0])
+
+
+def check_categories(column: str, levels: Sequence[str]) -> None:
+    if sum(map(_looks_measured, levels)) * 2 > len(levels):
+        raise DataError(
+            f"Column {column!r} is text, and mostly holds numbers or dates; one of its values is {odd_one_out(levels)!r}. "
+            f"Correct the values or cast the column in a `query`. If they are categories, write C({text(Column(column))})."
+        )

@@ -1,0 +1,1 @@
+"""Models as short sequences of passes and solves."""

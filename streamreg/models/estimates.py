@@ -1,0 +1,104 @@
+"""Coefficients from Gram matrices: ordinary and two-stage least squares."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from streamreg.arrays import Array
+from streamreg.formula.columns import Columns
+from streamreg.models.system import System
+from streamreg.stats import dd
+from streamreg.stats.solve import Blur, Solution, diagonal, solve
+
+TRUSTED = 2.0**14  # the amplification of float64 rounding that still leaves about 12 digits
+_RELATION_SLACK = 64.0
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """A row for each group, in terms of the centred columns."""
+
+    coef: Array  # (groups, regressors); 0 where not kept
+    root: Array  # (groups, regressors, regressors): of the covariance, for errors of variance 1
+    kept: Array
+    relations: Array  # (groups, regressors, aliased): a row x can be predicted if |x relations| <= 1
+    ss_error: Array
+    amplification: Array  # of the rounding in the sums, in the worst direction
+    score_basis: Array | None = None  # two-stage only: from a row of all columns to its whitened first-stage fit
+    first_stage: Array | None = None  # (groups, 4): explained and residual squares at the least F, their ranks
+
+
+def _relations(solution: Solution, active: Array, weight: Array, count: int) -> Array:
+    aliased = (active & ~solution.kept)[:, :count]
+    width = int(aliased.sum(axis=1).max(initial=0))
+    if not width:
+        return np.zeros((len(aliased), count, 0))
+    slack = np.maximum(
+        _RELATION_SLACK * np.sqrt(solution.tolerance[:, :count] / np.maximum(weight, 1e-300)[:, None]), 1e-100
+    )
+    order = np.argsort(~aliased, axis=1, kind="stable")[:, None, :width]
+    return np.take_along_axis(solution.basis[:, :count, :count] * (aliased / slack)[:, None, :], order, axis=2)
+
+
+def subsystem(gram: Array, active: Array, blur: Blur, index: Array) -> Solution:
+    """The solution on some of the columns, of which the last is the response."""
+    return solve(gram[:, :, index[:, None], index], active[:, index], blur.columns(index))
+
+
+def estimate(columns: Columns, active: Array, gram: Array, blur: Blur, rough: Array, weight: Array) -> Estimates:
+    count = columns.regressor_count
+    solution = solve(gram, active, blur)
+    amplification = solution.amplification(rough * active).max(axis=1)
+    relations = _relations(solution, active, weight, count)
+    if not columns.design.has_instruments:
+        return Estimates(
+            solution.coef, solution.root, solution.kept[:, :-1], relations, solution.ss_error, amplification
+        )
+
+    roles = columns.per_column([block.role for block in columns.design.blocks])
+    exogenous, outer = np.flatnonzero(roles != "endogenous"), np.flatnonzero(roles != "instrument")
+    first = subsystem(gram, active, blur, exogenous)
+    # The regressors and the response in an orthonormal basis of the instruments' span.
+    cross = gram[:, :, outer[:, None], exogenous[:-1]]
+    unit = dd.power_above(np.sqrt(np.abs(diagonal(gram[0]))))[:, exogenous[:-1]][:, None, :]
+    projected = dd.inner(cross[0] / unit, first.root.mT * unit, cross[1] / unit)[0]
+    second = solve(dd.inner(projected, projected), active[:, outer], blur.columns(outer))
+    residual = np.zeros((len(active), len(roles), 1))
+    residual[:, outer, 0] = second.basis[:, :, -1]
+    score_basis = np.zeros((len(active), len(roles) - 1, count))
+    score_basis[:, exogenous[:-1]] = first.root @ (projected[:, :-1].mT @ second.root)
+
+    excluded, endogenous = roles[exogenous[:-1]] == "instrument", np.flatnonzero(roles == "endogenous")
+    explained = (projected[:, endogenous][:, :, excluded] ** 2).sum(axis=2)
+    left = np.maximum(diagonal(gram[0])[:, endogenous] - (projected[:, endogenous] ** 2).sum(axis=2), 0)
+    with np.errstate(all="ignore"):
+        weakest = np.where(solution.kept[:, endogenous], explained / left, np.inf).argmin(axis=1)[:, None]
+    squares = [np.take_along_axis(each, weakest, axis=1)[:, 0] for each in (explained, left)]
+    first_stage = np.column_stack([*squares, first.kept[:, :-1][:, excluded].sum(axis=1), first.kept.sum(axis=1)])
+    first_stage[(solution.kept[:, :count] != second.kept[:, :-1]).any(axis=1)] = np.nan  # not identified
+    ss_error = np.maximum(dd.congruence(gram, residual)[0, :, 0, 0], 0)
+    return Estimates(
+        second.coef, second.root, second.kept[:, :-1], relations, ss_error, amplification, score_basis, first_stage
+    )
+
+
+def estimate_system(system: System, groups: slice) -> Estimates:
+    gram, weight = system.gram(groups), system.moments.sum(0, 0)[0, groups]
+    return estimate(
+        system.columns, system.columns.active[groups], gram, system.blur(gram, groups), system.rough(groups), weight
+    )
+
+
+def joined(parts: Sequence[Estimates]) -> Estimates:
+    if len(parts) == 1:
+        return parts[0]
+    width = max(part.relations.shape[2] for part in parts)
+
+    def join(name: str) -> Array | None:
+        arrays = [getattr(part, name) for part in parts]
+        if name == "relations":
+            arrays = [np.pad(each, [(0, 0), (0, 0), (0, width - each.shape[2])]) for each in arrays]
+        return None if arrays[0] is None else np.concatenate(arrays)
+
+    return Estimates(*(join(each.name) for each in fields(Estimates)))  # type: ignore[arg-type]

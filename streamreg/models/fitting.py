@@ -1,0 +1,66 @@
+"""The sequence of passes that a request needs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from streamreg.arrays import Array
+from streamreg.models import linear
+from streamreg.models.located import Locator
+from streamreg.models.model import Model
+from streamreg.models.retransform import log_base
+from streamreg.models.robust import with_robust_errors
+from streamreg.scan.planner import plan
+from streamreg.scan.scan import Scan
+from streamreg.stats.moments import COUNT
+from streamreg.stats.rows import Rows
+
+
+def fit_model(scan: Scan) -> Model:
+    spec = scan.design.spec
+    if (in_database := plan(scan)) is not None:
+        with in_database.bound.unchanged():
+            if (result := linear.in_database(scan, in_database)) is not None:
+                model = replace(linear.classical(result), strategy="sql")
+                return with_robust_errors(scan, model, result, in_database) if spec.is_robust else model
+    if spec.is_robust or spec.smearing or scan.design.effects or spec.family != "gaussian":
+        scan.expect_passes()
+    if scan.design.effects:
+        from streamreg.models.effects import fit_with_effects
+
+        scan, model, result = fit_with_effects(scan)
+    elif spec.family != "gaussian":
+        from streamreg.models.glm import fit_glm
+
+        model, result = fit_glm(scan)
+    else:
+        model = linear.classical(result := linear.streamed(scan))
+    if spec.is_robust:
+        model = with_robust_errors(scan, model, result)
+    if spec.smearing:
+        with np.errstate(all="ignore"):
+            model = model.with_figures(
+                smearing=scan.reduce(partial(_Smearing, Locator(model)), _added) / model.moments.tally[COUNT]
+            )
+    return replace(model, strategy="spark") if scan.source.is_distributed else model
+
+
+_added: Callable[[Sequence[Array]], Array] = partial(np.sum, axis=0)
+
+
+class _Smearing:
+    """Each group's sum of residuals taken back to the original scale (Duan)."""
+
+    def __init__(self, locator: Locator) -> None:
+        self._locator, self._sums = locator, np.zeros(len(locator.model))
+
+    def add(self, rows: Rows) -> None:
+        located = self._locator.locate(rows)
+        ratio = np.exp(self._locator.residual(rows, located)[0] * log_base(self._locator.model.design))
+        group = np.zeros(len(rows), np.int64) if located.group is None else located.group
+        np.add.at(self._sums, group, ratio if rows.frequency is None else ratio * rows.frequency)
+
+    def finish(self) -> Array:
+        return self._sums

@@ -1,0 +1,161 @@
+"""Rows placed among a model's columns, without building the dummies."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamreg.arrays import Array
+from streamreg.formula.design import Block
+from streamreg.models.model import Model
+from streamreg.stats.families import FAMILIES
+from streamreg.stats.levels import Lookup
+from streamreg.stats.rows import Rows
+
+_BLOCK_VALUES = 1 << 16
+
+
+@dataclass
+class Located:
+    """Each entry is a column, or a column for each row, and the values there. All else is zero."""
+
+    size: int
+    entries: list[tuple[Array | int, Array]]
+    group: Array | None = None
+    base: Array | float = 0.0  # what the effects and the offset add to the linear predictor
+    levels: list[Array] | None = None  # of each effect
+    known: Array | bool = True
+
+    def _within(self, width: int) -> list[tuple[Array | int, Array]]:
+        """Instruments come after the regressors, and most matrices have no rows for them."""
+        return [(at, values) for at, values in self.entries if not self.size or np.ravel(at)[0] < width]
+
+    def per_row(self, values: Array) -> Array:
+        """Each row's own group's entry."""
+        return values[0] if self.group is None else values.take(self.group, axis=0)
+
+    def dot(self, coef: Array) -> Array:
+        total, scratch = np.zeros(self.size), np.empty(self.size)
+        for at, values in self._within(coef.shape[1]):
+            if self.group is None:
+                factor = coef[0].take(at)
+            else:
+                factor = coef[:, at].take(self.group) if isinstance(at, int) else coef[self.group, at]
+            total += np.multiply(values, factor, out=scratch)
+        return total
+
+    def times(self, matrix: Array) -> Iterator[tuple[slice, Array]]:
+        """The rows times their groups' matrices, a block (rows, width) at a time."""
+        entries = self._within(matrix.shape[1])
+        dense = [(at, values) for at, values in entries if isinstance(at, int) and self.group is None]
+        sparse = [(at, values) for at, values in entries if not (isinstance(at, int) and self.group is None)]
+        dense_rows = matrix[0, [at for at, _ in dense]]
+        flat = matrix.reshape(matrix.shape[0] * matrix.shape[1], matrix.shape[2])
+        step = max(1024, _BLOCK_VALUES // max(matrix.shape[2], 1))
+        for start in range(0, self.size, step):
+            span = slice(start, min(start + step, self.size))
+            block = (
+                np.array([values[span] for _, values in dense]).reshape(len(dense), span.stop - start).T @ dense_rows
+            )
+            for at, values in sparse:
+                row = at if isinstance(at, int) else at[span]
+                block += (
+                    flat.take(row if self.group is None else self.group[span] * matrix.shape[1] + row, axis=0)
+                    * values[span, None]
+                )
+            yield span, block
+
+    def quadratic(self, root: Array, signs: Array | None = None) -> Array:
+        """x V x' for each row."""
+        total = np.empty(self.size)
+        signs = signs if signs is not None and (signs < 0).any() else None
+        for span, block in self.times(root):
+            signed = block if signs is None else block * signs[0 if self.group is None else self.group[span]]
+            total[span] = np.einsum("ij,ij->i", signed, block)
+        return total
+
+    def dense(self, width: int) -> list[Array]:
+        columns = {at: values for at, values in self.entries if isinstance(at, int)}
+        if len(columns) == width:
+            return [columns[at] for at in range(width)]
+        matrix = np.zeros((width, self.size))
+        for at, values in self.entries:
+            matrix[at, slice(None) if isinstance(at, int) else np.arange(self.size)] = values
+        return list(matrix)
+
+
+class Locator:
+    """Safe to use from several threads."""
+
+    def __init__(self, model: Model, with_instruments: bool = False, is_new_data: bool = False) -> None:
+        self.model, self._is_new_data = model, is_new_data
+        design = model.design
+        self._blocks: list[Block] = design.blocks[:-1] if with_instruments else design.regressors
+        self.width = model.columns.starts[len(self._blocks)]
+        self._groups = Lookup(model.moments.groups)
+        self.family = FAMILIES.get(design.spec.family)
+
+    def locate(self, rows: Rows, centred: bool = False) -> Located:
+        model, columns = self.model, self.model.columns
+        located = Located(len(rows), [])
+        if rows.groups:
+            found = self._groups.find(rows.groups, len(rows))
+            located.group, located.known = np.maximum(found, 0), found >= 0
+        codes = {}
+        for key in {key for block in self._blocks for key in block.keys}:
+            codes[key] = columns.codes(key, rows.keys[key])
+            if self._is_new_data:
+                located.known &= (codes[key] >= 0) & columns.seen[key][
+                    0 if located.group is None else located.group, codes[key]
+                ]
+                codes[key] = np.maximum(codes[key], 0)
+        for start, block in zip(columns.starts, self._blocks, strict=False):
+            values = rows.atoms[block.atom]
+            if not centred and model.center[:, block.atom].any():
+                values = values - located.per_row(model.center[:, block.atom])
+            located.entries.append((start + columns.offset(block, codes), values))
+        if model.design.offset_atom is not None:
+            located.base = rows.atoms[model.design.offset_atom]
+        if model.effects:
+            self._absorb(located, rows)
+        return located
+
+    def _absorb(self, located: Located, rows: Rows) -> None:
+        model = self.model
+        columns, probe = located.dense(self.width), np.zeros(len(rows))
+        located.base, located.levels = located.per_row(model.center[:, model.design.response_atom]), []
+        for effect, keys in zip(model.effects, model.design.effects, strict=True):
+            level = effect.find(located.group, [rows.keys[key] for key in keys])
+            columns = [
+                values - means.take(level, mode="wrap") for values, means in zip(columns, effect.means, strict=False)
+            ]
+            located.base = located.base + effect.means[-1].take(level, mode="wrap")
+            located.levels.append(level)
+            if self._is_new_data:
+                located.known &= level >= 0
+                probe += effect.probe.take(level)
+        located.entries = list(enumerate(columns))
+        if self._is_new_data:
+            located.known &= np.abs(probe) <= PROBE_SLACK
+
+    def linear(self, located: Located) -> Array:
+        linear = located.dot(self.model.coef)
+        linear += located.base
+        return linear
+
+    def residual(self, rows: Rows, located: Located) -> tuple[Array, Array | float]:
+        """The response less its fitted mean, and the variance function there."""
+        response = rows.atoms[self.model.design.response_atom]
+        if self.family is None:
+            return response - self.linear(located), 1.0
+        return self.family.at(self.linear(located), response)[:2]
+
+    def unit_variance(self, located: Located) -> Array:
+        """x (X'WX)^-1 x', with the share of a single absorbed effect."""
+        variance = located.quadratic(self.model.bread)
+        if located.levels:
+            variance += 1 / self.model.effects[0].weight.take(located.levels[0])
+        return variance
+
+
+PROBE_SLACK = 1e-6

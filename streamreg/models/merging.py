@@ -1,0 +1,59 @@
+"""Combines models that were fitted on separate shards."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from streamreg.errors import UsageError
+from streamreg.formula.design import Design, bind
+from streamreg.formula.kinds import Kind
+from streamreg.models.linear import from_moments
+from streamreg.models.model import Model
+from streamreg.stats.moments import MISSING, Moments, merge
+
+
+def _difference(first: Design, second: Design) -> str | None:
+    if difference := first.spec.difference(second.spec):
+        return difference
+    if (first.atoms, first.keys, first.blocks, set(first.inputs)) != (
+        second.atoms,
+        second.keys,
+        second.blocks,
+        set(second.inputs),
+    ):
+        return "their columns, or in which of them are categories"
+    odd = [name for name, kind in first.inputs.items() if kind.is_date != second.inputs[name].is_date]
+    return f"the type of {odd[0]!r}" if odd else None
+
+
+def merge_statistics(shards: Sequence[tuple[Design, Moments]]) -> tuple[Design, Moments]:
+    first, parts = shards[0][0], []
+    for design, moments in shards:
+        if difference := _difference(first, design):
+            raise UsageError(
+                f"The models differ in {difference}. Fit every shard with the same formula, options and types."
+            )
+        rows = [*range(MISSING), *(MISSING + list(design.inputs).index(name) for name in first.inputs)]
+        parts.append(replace(moments, tally=moments.tally[rows]))
+    # The coarsest precision decides what counts as aliased.
+    single = {name for design, _ in shards for name, kind in design.inputs.items() if kind == Kind.SINGLE}
+    return bind(
+        first.spec, [(name, Kind.SINGLE if name in single else kind) for name, kind in first.inputs.items()]
+    ), merge(parts)
+
+
+def merged(models: Sequence[Model]) -> Model:
+    if not models:
+        raise UsageError("merge needs at least one model.")
+    origins = [origin for model in models for origin in model.origins]
+    if len(set(origins)) < len(origins):
+        raise UsageError(
+            "The same model is given twice, or is already part of another, so its rows would count twice. Give each once."
+        )
+    for model in models:
+        model.design.spec.require_only(
+            "merge", {"by", "instruments"}, "They do not add up across shards; fit all the rows at once."
+        )
+        if "alpha" in model.figures:
+            raise UsageError("A penalised fit cannot be merged. Merge the plain fits, then penalise the result.")
+    model = from_moments(*merge_statistics([(model.design, model.moments) for model in models]))
+    return replace(model, strategy="merge", origins=tuple(origins))

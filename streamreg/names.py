@@ -1,0 +1,48 @@
+"""Matches the names that users type to the names that a source has."""
+
+import difflib
+from collections.abc import Sequence
+
+from streamreg.errors import SourceError
+
+
+class UnknownNameError(SourceError):
+    """No column or table has the name."""
+
+
+def fold(name: str) -> str:
+    return name.strip().casefold()
+
+
+class Names:
+    def __init__(self, names: Sequence[str], what: str = "column") -> None:
+        self._names, self._what = list(names), what
+        self._folded: dict[str, list[str]] = {}
+        for name in names:
+            self._folded.setdefault(fold(name), []).append(name)
+
+    def find(self, name: str) -> str | None:
+        """An exact match, else the only match that ignores case and outer spaces."""
+        similar = self._folded.get(fold(name), [])
+        matches = [each for each in similar if each == name] or similar
+        if len(matches) > 1:
+            listed = " and ".join(map(repr, matches[:5]))
+            raise SourceError(
+                f"The name {name!r} fits more than one {self._what}: {listed}. Give the exact name, or rename one."
+            )
+        return matches[0] if matches else None
+
+    def resolve(self, name: str) -> str:
+        if (found := self.find(name)) is not None:
+            return found
+        near = difflib.get_close_matches(fold(name)[:200], self._folded, 3, 0.5)
+        if near:
+            hint = f"Did you mean {' or '.join(repr(self._folded[each][0]) for each in near)}?"
+        else:
+            hint = f"The {self._what}s are: {listing(self._names)}."
+        raise UnknownNameError(f"There is no {self._what} {name!r}. {hint}")
+
+
+def listing(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return (", ".join(names[:most]) or "none") + more

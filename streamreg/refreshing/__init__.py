@@ -1,0 +1,1 @@
+"""Brings a saved model up to date, reading only what changed."""

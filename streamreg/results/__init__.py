@@ -1,0 +1,1 @@
+"""What users get back: immutable fits and their tables. Nothing here holds a connection."""

@@ -1,0 +1,294 @@
+"""The fitted model that users hold."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.analysis import hypotheses
+from streamreg.analysis import tables as analyses
+from streamreg.analysis.hypotheses import FTest
+from streamreg.analysis.penalties import Path, Penalty, penalised_path
+from streamreg.analysis.submodel import submodel
+from streamreg.arrays import Array, table_of, take, texts
+from streamreg.errors import UsageError
+from streamreg.models.history import History
+from streamreg.models.model import Model
+from streamreg.models.system import System
+from streamreg.results import tables, text
+from streamreg.results.over_time import rolling
+from streamreg.results.summary import Summary, summarise
+from streamreg.stats.covariance import covariance
+from streamreg.stats.distributions import sigma_interval
+from streamreg.stats.moments import COUNT, MISSING
+from streamreg.store import saved
+
+
+class Terms(Mapping[str, float]):
+    """A read-only mapping from term to value, in term order."""
+
+    def __init__(self, values: dict[str, float]) -> None:
+        self._values = values
+
+    def __getitem__(self, term: str) -> float:
+        return self._values[term]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(self._values)
+
+
+@dataclass(frozen=True)
+class Stats:
+    """The sufficient statistics, weighted if the fit is, and rounded to float64. Rows and columns are `terms`."""
+
+    terms: list[str]
+    xtx: Array
+    xty: Array
+    yty: float
+    sum_y: float
+    n: int
+
+
+class Fitted:
+    """What single and grouped fits share."""
+
+    def __init__(self, model: Model, history: History | None = None) -> None:
+        self._model, self._history = model, history
+
+    @property
+    def formula(self) -> str:
+        return self._model.design.spec.formula
+
+    @property
+    def strategy(self) -> str:
+        """How the statistics were made: stream, sql, spark, merge or refresh."""
+        return self._model.strategy
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """For each column with missing values, the rows in which it had one."""
+        counts = self._model.moments.tally[MISSING:].sum(axis=1)
+        return {name: int(count) for name, count in zip(self._model.design.inputs, counts, strict=True) if count}
+
+    def tidy(self, level: float = 0.95) -> pa.Table:
+        """A row for each coefficient."""
+        return tables.tidy(self._model, level)
+
+    def glance(self, level: float = 0.95) -> pa.Table:
+        """A row for each model. `level` is that of sigma's interval."""
+        return tables.glance(self._model, level)
+
+    def effects(self) -> pa.Table:
+        """A row for each level of each absorbed effect."""
+        if not self._model.effects:
+            raise UsageError("This model has no fixed effects. Write them after a bar: y ~ x | firm.")
+        return tables.effects(self._model)
+
+    def rolling(self, window: int | None = None, level: float = 0.95) -> pa.Table:
+        """A refreshed model's coefficients over each run of `window` partitions, or over all up to each one."""
+        return rolling(self._model, self._history, window, level)
+
+    def summary(self, level: float = 0.95) -> Summary:
+        return summarise(self._model, level, grouped=not isinstance(self, Fit))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, without any refresh history. Only an earlier plain model is overwritten."""
+        path = os.path.expanduser(path)
+        saved.check_replaceable(path)
+        saved.save(path, self._model)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary().html()
+
+
+class _Figure:
+    """One of the numbers of `glance`, as an attribute. NaN where it does not apply."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, fit: "Fit | None", owner: type) -> Any:
+        if fit is None:
+            return self
+        value = float(fit._figures[self._name][0])
+        return int(value) if self._name in tables.COUNTS and np.isfinite(value) else value
+
+    def __set__(self, fit: "Fit", value: Any) -> None:
+        raise AttributeError("A fit cannot be changed.")
+
+
+class Fit(Fitted):
+    """One fitted model."""
+
+    n, n_dropped, df_model, df_resid, sigma, r2, adj_r2 = (_Figure() for _ in range(7))
+    ss_regression, ss_error, ss_total, f_statistic, f_p_value = (_Figure() for _ in range(5))
+    log_likelihood, aic, bic, condition_number, r2_within, n_singletons = (_Figure() for _ in range(6))
+    n_clusters, first_stage_f, deviance, null_deviance, alpha = (_Figure() for _ in range(5))
+
+    @cached_property
+    def _figures(self) -> dict[str, Array]:
+        return tables.figures(self._model)
+
+    @cached_property
+    def _index(self) -> Array:
+        return np.flatnonzero(self._model.active[0])
+
+    def _by_term(self, values: Array) -> Terms:
+        names = self._model.columns.names
+        return Terms({names[at]: float(values[0, at]) for at in self._index})
+
+    @cached_property
+    def coef(self) -> Terms:
+        """NaN for an aliased term."""
+        return self._by_term(tables.estimates(self._model)[0])
+
+    @cached_property
+    def se(self) -> Terms:
+        return self._by_term(tables.estimates(self._model)[1])
+
+    @property
+    def cov(self) -> Array:
+        """The covariance of the coefficients, in term order."""
+        model = self._model
+        root = np.where(model.kept[:, :, None], model.uncentred(model.root), np.nan)
+        return covariance(root[:, self._index], model.signs)[0]
+
+    @property
+    def references(self) -> dict[str, str | None]:
+        return {name: levels[0] for name, levels in self._model.columns.references.items()}
+
+    @property
+    def stats(self) -> Stats:
+        model, index = self._model, self._index
+        gram = System.of(model.columns, model.moments, np.zeros_like(model.center.T)).gram()[0, 0]
+        sum_y = float(model.moments.sum(0, model.design.response_atom)[0, 0])
+        return Stats(
+            list(self.coef),
+            gram[np.ix_(index, index)],
+            gram[index, -1],
+            float(gram[-1, -1]),
+            sum_y,
+            int(model.moments.tally[COUNT, 0]),
+        )
+
+    def sigma_interval(self, level: float = 0.95) -> tuple[float, float]:
+        low, high = sigma_interval(self._figures["sigma"], self._figures["df_resid"], level)
+        return float(low[0]), float(high[0])
+
+    def anova(self, type: int = 1) -> pa.Table:
+        """By term: sequential (1), or each after all that do not contain it (2)."""
+        return analyses.anova(self._model, type)
+
+    def vif(self) -> pa.Table:
+        return analyses.variance_inflation(self._model)
+
+    def standardized(self) -> pa.Table:
+        """Coefficients in standard deviations of the response for one of the column."""
+        return analyses.standardized(self._model)
+
+    def wald(self, hypothesis: str | Sequence[str]) -> FTest:
+        """Test linear restrictions, such as "a = 0, 2*b - c = 1", or that all of a term's coefficients are zero."""
+        return hypotheses.wald_test(self._model, hypothesis)
+
+    def compare(self, other: "Fit | str") -> FTest:
+        """The F test against a nested fit, or against the submodel with this formula."""
+        if not isinstance(other, Fit | str):
+            raise UsageError("compare takes a single fit, or a formula.")
+        return hypotheses.nested_test(self._model, (self.submodel(other) if isinstance(other, str) else other)._model)
+
+    def submodel(self, formula: str) -> "Fit":
+        """A fit of some of the terms on the same rows, with no scan."""
+        return Fit(submodel(self._model, formula))
+
+    def penalize(
+        self,
+        penalty: str = "lasso",
+        alphas: int | float | Sequence[float] = 100,
+        l1_ratio: float = 0.5,
+        standardize: bool = False,
+    ) -> "PenaltyPath":
+        """Ridge, lasso or elastic_net at these penalties, or at so many of them, with no scan."""
+        return PenaltyPath(penalised_path(self._model, Penalty(penalty, alphas, l1_ratio, standardize)))
+
+
+class PenaltyPath(Sequence[Fit]):
+    """A fit for each penalty, from the largest down."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    @property
+    def alphas(self) -> Array:
+        return self._path.alphas.copy()
+
+    def __len__(self) -> int:
+        return len(self._path.alphas)
+
+    def __getitem__(self, position: Any) -> Any:
+        chosen = range(len(self))[position]
+        return Fit(self._path.at(chosen)) if isinstance(chosen, int) else [self[each] for each in chosen]
+
+    def tidy(self) -> pa.Table:
+        path, index = self._path, np.flatnonzero(self._path.model.active[0])
+        coef = path.model.uncentred(path.coef.T[None])[0].T[:, index]
+        terms = take(texts(path.model.columns.names), np.tile(index, len(self)))
+        return table_of(alpha=np.repeat(path.alphas, len(index)), term=terms, estimate=coef.ravel())
+
+    def glance(self) -> pa.Table:
+        path = self._path
+        nonzero = np.count_nonzero(path.coef[:, int(path.model.design.has_intercept) :], axis=1)
+        return table_of(
+            alpha=path.alphas,
+            n_nonzero=nonzero,
+            ss_error=path.ss_error,
+            r2=1 - path.ss_error / path.model.figures["ss_total"],
+        )
+
+    def __repr__(self) -> str:
+        return text.as_text(*text.grid(self.glance()))
+
+
+class GroupedFit(Fitted, Mapping[Any, Fit]):
+    """A fit for each group. A key is the group's value, or a tuple of them for several columns; NULL is None."""
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        columns = [column.to_pylist() for column in self._model.moments.groups]
+        return {key: at for at, key in enumerate(columns[0] if len(columns) == 1 else zip(*columns, strict=True))}
+
+    def __getitem__(self, key: Any) -> Fit:
+        return Fit(self._model.of_group(self._positions[key]))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._positions)
+
+    def __len__(self) -> int:
+        return len(self._model)
+
+    def submodel(self, formula: str) -> "GroupedFit":
+        return GroupedFit(submodel(self._model, formula))
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
+
+
+def wrap(model: Model, history: History | None = None) -> Fit | GroupedFit:
+    return (GroupedFit if model.design.by else Fit)(model, history)
+
+
+def model_of(fit: Any) -> Model:
+    if not isinstance(fit, Fitted):
+        raise UsageError(f"A fit is needed here, not a {type(fit).__name__}. Use sr.fit, or sr.load for a saved model.")
+    return fit._model

@@ -1,0 +1,40 @@
+"""Coefficients over time, from a refresh history."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.arrays import raw_values, take, texts, to_arrow
+from streamreg.errors import DataError, UsageError
+from streamreg.models.history import History, on_one_reference
+from streamreg.models.model import Model
+from streamreg.results import tables
+from streamreg.scan.execution import require_count
+from streamreg.stats.moments import COUNT
+
+
+def rolling(current: Model, history: History | None, window: int | None, level: float) -> pa.Table:
+    if history is None:
+        raise UsageError("This model has no partitions. Build it with `refresh`.")
+    if current.design.effects:
+        raise UsageError(
+            "Coefficients over time cannot be combined with fixed effects, which do not add up across partitions. Enter them with C()."
+        )
+    require_count("window", window)
+    ends, series = history.over_time(window)
+    if not series:
+        raise DataError(
+            f"There are only {len(history.partitions):,} partitions, so no window is full. Use a shorter one."
+        )
+    model = on_one_reference(current, series)
+    if current.design.spec.is_robust:
+        # Robust errors would need a scan for each window, and classical ones would mislead.
+        model = replace(model, root=model.root * np.nan)
+    group, table = tables.coefficients(model, level)
+    table = table.append_column("n", pa.chunked_array([to_arrow(model.moments.tally[COUNT, group].astype(np.int64))]))
+    table = table.append_column("reference", pa.chunked_array([take(texts(tables.references(model)), group)]))
+    moments = replace(
+        model.moments, groups=[take(ends, raw_values(model.moments.groups[0])), *model.moments.groups[1:]]
+    )
+    return tables.with_groups(replace(model, moments=moments), group, table, ("partition",))

@@ -1,0 +1,191 @@
+"""The summary of a fit: a heading, the coefficients, the figures and notes."""
+
+import html
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamreg.formula.expr import label
+from streamreg.models.model import Model
+from streamreg.names import listing
+from streamreg.results import tables, text
+from streamreg.results.text import number
+from streamreg.stats.moments import COUNT, DROPPED, MISSING
+
+SHOWN_GROUPS = 10
+_STRATEGIES = {
+    "stream": "streamed",
+    "sql": "summed in the database",
+    "spark": "summed on Spark",
+    "merge": "merged from shards",
+    "refresh": "merged from partitions",
+}
+
+
+@dataclass(frozen=True)
+class Summary:
+    heading: list[str]
+    cells: text.Grid
+    numeric: list[bool]
+    footing: list[str]
+
+    def __str__(self) -> str:
+        heading, footing = ("\n".join(map(text.printable, lines)) for lines in (self.heading, self.footing))
+        return "\n\n".join(filter(None, [heading, text.as_text(self.cells, self.numeric), footing]))
+
+    def markdown(self) -> str:
+        heading, footing = ("  \n".join(map(text.markdown_text, lines)) for lines in (self.heading, self.footing))
+        return "\n\n".join(filter(None, [heading, text.as_markdown(self.cells, self.numeric), footing]))
+
+    def html(self) -> str:
+        heading, footing = (f"<p>{'<br>'.join(map(html.escape, lines))}</p>" for lines in (self.heading, self.footing))
+        return f"<div>{heading}{text.as_html(self.cells, self.numeric)}{footing}</div>"
+
+
+def method_name(model: Model) -> str:
+    design = model.design
+    if "alpha" in model.figures:
+        return {0: "Ridge regression", 1: "Lasso"}.get(model.figures["l1_ratio"][0], "Elastic net")
+    if design.spec.family != "gaussian":
+        return "Logistic regression" if design.spec.family == "binomial" else "Poisson regression"
+    return (
+        "Two-stage least squares"
+        if design.has_instruments
+        else "Weighted least squares"
+        if design.weights
+        else "Least squares"
+    )
+
+
+def dropped_rows(model: Model) -> str | None:
+    tally = model.moments.tally.sum(axis=1)
+    reasons = [
+        f"{name} {count:,.0f}" for name, count in zip(model.design.inputs, tally[MISSING:], strict=True) if count
+    ]
+    parts = (
+        [f"{tally[DROPPED]:,.0f} dropped for missing values" + (f" ({listing(reasons)})" if reasons else "")]
+        if tally[DROPPED]
+        else []
+    )
+    if singletons := np.sum(model.figures.get("n_singletons", 0)):
+        parts.append(f"{singletons:,.0f} singletons dropped")
+    return "; ".join(parts) or None
+
+
+def heading(model: Model) -> list[str]:
+    design, spec = model.design, model.design.spec
+    rows = f"{model.moments.tally[COUNT].sum():,.0f} rows, {_STRATEGIES.get(model.strategy, model.strategy)}"
+    lines = [
+        f"{method_name(model)}: {' '.join(spec.formula.split())}",
+        "; ".join(filter(None, [rows, dropped_rows(model)])),
+    ]
+    options = [
+        f"{name}: {value}"
+        for name, value in (("Weights", spec.weights), ("Frequency", spec.frequency), ("Offset", spec.offset))
+        if value
+    ]
+    if design.effects:
+        sizes = (
+            f"{design.key_label(keys)} ({len(effect.weight):,} levels)"
+            for keys, effect in zip(design.effects, model.effects, strict=True)
+        )
+        options.append(f"Fixed effects: {', '.join(sizes)}")
+    if spec.is_robust:
+        clusters = f", {model.figures['n_clusters'][0]:,.0f} clusters" if spec.cluster and len(model) == 1 else ""
+        options.append(f"Standard errors: {tables.vcov_name(model)}{clusters}")
+    return lines + options
+
+
+def _figure_lines(model: Model, level: float) -> list[str]:
+    known = {name: float(values[0]) for name, values in tables.figures(model, level).items()}
+    shown = {name: number(value) for name, value in known.items()}
+    shown |= {name: f"{known[name]:,.0f}" for name in ("df_model", "df_resid")}
+    is_centred = model.design.has_intercept or model.design.effects
+    df_test = model.figures["df_test"][0]
+    p_value = text.p_value(known["f_p_value"])
+    p_value = f"p {'< ' + p_value[1:] if p_value.startswith('<') else '= ' + p_value}"
+    test = f"F({shown['df_model']}, {df_test:,.0f}) {shown['f_statistic']}"
+    if np.isinf(df_test):
+        test = f"Wald χ²({shown['df_model']}) {number(known['f_statistic'] * known['df_model'])}"
+    lines = [
+        [("alpha", "Penalty alpha {}; shrunk coefficients have no classical errors or p-values")],
+        [
+            (
+                "sigma",
+                f"σ {{}} ({level * 100:g}% interval {shown['sigma_low']} to {shown['sigma_high']}) on {shown['df_resid']} degrees of freedom",
+            )
+        ],
+        [("r2", "R² {}" if is_centred else "R² (uncentred) {}"), ("adj_r2", "adjusted {}"), ("r2_within", "within {}")],
+        [("ss_regression", "SSR (regression) {}"), ("ss_error", "ESS (error) {}"), ("ss_total", "TSS (total) {}")],
+        [
+            ("deviance", f"Deviance {{}} on {shown['df_resid']} degrees of freedom"),
+            ("null_deviance", "null deviance {}"),
+        ],
+        [
+            ("f_statistic", f"{test}, {p_value}"),
+            ("first_stage_f", "first-stage F (classical) {}"),
+            ("condition_number", "condition number {}"),
+        ],
+        [("log_likelihood", "Log-likelihood {}"), ("aic", "AIC {}"), ("bic", "BIC {}")],
+    ]
+    joined = (
+        "   ".join(template.format(shown[name]) for name, template in line if not np.isnan(known[name]))
+        for line in lines
+    )
+    return [line[0].upper() + line[1:] if line[0].isascii() else line for line in joined if line]
+
+
+def notes(model: Model) -> list[str]:
+    found = []
+    if len(model) == 1:
+        if reference := tables.references(model)[0]:
+            found.append(f"Reference levels: {reference}")
+        if aliased := [
+            model.columns.names[at] for at in np.flatnonzero(model.active[0] & ~model.kept[0] & model.fitted[0])
+        ]:
+            others = "earlier columns and the effects" if model.effects else "earlier columns"
+            found.append(f"Aliased, being combinations of {others}: {listing(aliased, 30)}")
+        if model.figures["df_resid"][0] == 0:
+            found.append("There are as many parameters as rows, so there are no standard errors.")
+    if np.any(model.figures.get("repaired", 0)):
+        found.append(
+            "A two-way clustered variance came out negative, so the covariance's negative eigenvalues were set to zero."
+        )
+    return found
+
+
+def coefficient_cells(model: Model, level: float, groups: int = SHOWN_GROUPS) -> tuple[text.Grid, list[bool]]:
+    group, table = tables.coefficients(model, level)
+    count, width = int((group < groups).sum()), len(model.design.by)
+    cells, numeric = text.grid(tables.with_groups(model, group[:count], table.slice(0, count)), width)
+    letter = "z" if np.isinf(model.figures["df_test"]).any() else "t"
+    cells[0][width:] = ["term", "estimate", "std. error", letter, "p", f"{50 - level * 50:g}%", f"{50 + level * 50:g}%"]
+    for row, each, statistic in zip(cells[1:], group, table["statistic"].slice(0, count).to_pylist(), strict=False):
+        row[width + 1] = row[width + 1] or ("aliased" if model.fitted[each] else "too few rows")
+        row[width + 3] = number(statistic, 4) if statistic is None or abs(statistic) < 1e3 else number(statistic)
+    stop = width + 2 if "alpha" in model.figures else None
+    return [row[:stop] for row in cells], numeric[:stop]
+
+
+def summarise(model: Model, level: float = 0.95, grouped: bool = False) -> Summary:
+    lines, by = heading(model), list(map(label, model.design.by))
+    if not grouped:
+        return Summary(lines, *coefficient_cells(model, level), _figure_lines(model, level) + notes(model))
+    counts = Counter(tables.statuses(model).to_pylist())
+    lines.insert(
+        1,
+        f"{len(model):,} groups by {', '.join(by)}: "
+        + ", ".join(f"{count:,} {status}" for status, count in sorted(counts.items(), key=lambda item: -item[1])),
+    )
+    more = (
+        [f"The first {SHOWN_GROUPS} groups are shown; tidy() and --format csv give them all."]
+        if len(model) > SHOWN_GROUPS
+        else []
+    )
+    named = set(tables.references(model)) - {None}
+    if named and len(model) > 1:
+        more.append(
+            f"Reference levels: {named.pop() if len(named) == 1 else 'they differ by group; see `reference` in glance()'}"
+        )
+    return Summary(lines, *coefficient_cells(model, level), more + notes(model))

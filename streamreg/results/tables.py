@@ -1,0 +1,162 @@
+"""A model's tables. Their columns are the same for every model, and null where they do not apply."""
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.arrays import Array, table_of, take, texts, to_arrow
+from streamreg.formula.columns import level_text
+from streamreg.formula.expr import label
+from streamreg.models.model import Model
+from streamreg.scan.execution import Execution
+from streamreg.scan.workers import in_order
+from streamreg.stats import distributions
+from streamreg.stats.covariance import variances
+from streamreg.stats.levels import sort_order
+from streamreg.stats.moments import COUNT, DROPPED, LOG_WEIGHT
+
+COUNTS = ("n", "n_dropped", "n_singletons", "n_clusters", "df_model", "df_resid")
+FIGURES = (
+    "n", "n_dropped", "sigma", "r2", "adj_r2", "df_model", "df_resid", "ss_regression", "ss_error", "ss_total",
+    "sigma_low", "sigma_high", "f_statistic", "f_p_value", "log_likelihood", "aic", "bic", "condition_number",
+    "r2_within", "n_singletons", "n_clusters", "first_stage_f", "deviance", "null_deviance", "alpha",
+)  # fmt: skip
+_P_VALUE_RUN = 1 << 15
+
+
+def led_by(names: list[str], columns: list[pa.Array], table: pa.Table) -> pa.Table:
+    """A leading column whose name the table has already gets `_group` added."""
+    for name, column in reversed(list(zip(names, columns, strict=True))):
+        while name.casefold() in map(str.casefold, table.column_names):
+            name += "_group"
+        table = table.add_column(0, name, pa.chunked_array([column]))
+    return table
+
+
+def with_groups(model: Model, group: Array, table: pa.Table, leading: tuple[str, ...] = ()) -> pa.Table:
+    return led_by(
+        [*leading, *map(label, model.design.by)], [take(column, group) for column in model.moments.groups], table
+    )
+
+
+@np.errstate(all="ignore")
+def estimates(model: Model) -> tuple[Array, Array]:
+    """Coefficients and standard errors (groups, columns), NaN where there are none."""
+    errors = np.sqrt(variances(model.uncentred(model.root), model.signs))
+    return np.where(model.kept, model.uncentred(model.coef), np.nan), np.where(model.kept, errors, np.nan)
+
+
+@np.errstate(all="ignore")
+def coefficients(model: Model, level: float) -> tuple[Array, pa.Table]:
+    """Each row's group, and the table without the group columns."""
+    group, column = np.nonzero(model.active)
+    estimate, error = (each[group, column] for each in estimates(model))
+    statistic, df = estimate / error, model.figures["df_test"][group]
+    half = distributions.t_critical(model.figures["df_test"], level)[group] * error
+    runs = [slice(start, start + _P_VALUE_RUN) for start in range(0, max(len(df), 1), _P_VALUE_RUN)]
+    p_values = in_order(
+        lambda run: distributions.t_p_value(statistic[run], df[run]), runs, min(len(runs), Execution().workers)
+    )
+    return group, table_of(
+        term=take(texts(model.columns.names), column), estimate=estimate, std_error=error, statistic=statistic,
+        p_value=np.concatenate(list(p_values)), conf_low=estimate - half, conf_high=estimate + half,
+    )  # fmt: skip
+
+
+def tidy(model: Model, level: float = 0.95) -> pa.Table:
+    return with_groups(model, *coefficients(model, level))
+
+
+@np.errstate(all="ignore")
+def figures(model: Model, level: float = 0.95) -> dict[str, Array]:
+    unknown, tally, design = np.full(len(model), np.nan), model.moments.tally, model.design
+    known = {
+        **dict.fromkeys((*FIGURES, "ss_within"), unknown),
+        **model.figures,
+        "n": tally[COUNT],
+        "n_dropped": tally[DROPPED],
+    }
+    n, df_resid, ss_error, ss_total = (known[name] for name in ("n", "df_resid", "ss_error", "ss_total"))
+    parameters = n - df_resid
+    if design.spec.family == "gaussian" and not design.has_instruments and "alpha" not in model.figures:
+        known["log_likelihood"] = (tally[LOG_WEIGHT] - n * (np.log(2 * np.pi * ss_error / n) + 1)) / 2
+        parameters = parameters + 1  # as in R, sigma counts
+    known["sigma_low"], known["sigma_high"] = distributions.sigma_interval(known["sigma"], df_resid, level)
+    known |= {
+        "ss_regression": ss_total - ss_error,
+        "r2": (ss_total - ss_error) / ss_total,
+        "adj_r2": 1 - known["sigma"] ** 2 * (n - bool(design.has_intercept or design.effects)) / ss_total,
+        "r2_within": 1 - ss_error / known["ss_within"],
+        "f_statistic": np.where(known["df_model"] > 0, known["f_statistic"], np.nan),
+        "f_p_value": distributions.f_p_value(known["f_statistic"], known["df_model"], known["df_test"]),
+        "aic": 2 * parameters - 2 * known["log_likelihood"],
+        "bic": np.log(n) * parameters - 2 * known["log_likelihood"],
+        "df_resid": unknown if "alpha" in model.figures else df_resid,
+    }
+    return {name: known[name] for name in FIGURES}
+
+
+def vcov_name(model: Model) -> str:
+    design = model.design
+    clusters = ", ".join(label(design.keys[key]) for key in design.clusters)
+    return "none" if "alpha" in model.figures else f"cluster({clusters})" if clusters else design.spec.vcov
+
+
+def references(model: Model) -> list[str | None]:
+    """For each group, text that names its reference levels."""
+    named = model.columns.references
+    if not named:
+        return [None] * len(model)
+    return [
+        ", ".join(f"{name} = {level}" for name, level in zip(named, levels, strict=True))
+        for levels in zip(*named.values(), strict=True)
+    ]
+
+
+def statuses(model: Model) -> pa.Array:
+    codes = np.where(model.fitted, (model.active != model.kept).any(axis=1), 2)
+    return take(texts(["ok", "aliased", "too_few_rows"]), codes)
+
+
+def glance(model: Model, level: float = 0.95) -> pa.Table:
+    columns: dict[str, Array | pa.Array] = dict(figures(model, level))
+    for name in COUNTS:
+        columns[name] = to_arrow(np.nan_to_num(columns[name]).astype(np.int64), np.isnan(columns[name]))
+    everywhere = np.zeros(len(model), np.int64)
+    constants = {
+        name: take(texts([text]), everywhere)
+        for name, text in (("vcov", vcov_name(model)), ("strategy", model.strategy))
+    }
+    table = table_of(**columns, status=statuses(model), reference=references(model), **constants)
+    return with_groups(model, np.arange(len(model)), table)
+
+
+def effects(model: Model) -> pa.Table:
+    """Only sums of one level from each effect are estimable, so later effects are set to zero at their first level."""
+    design, width = model.design, model.coef.shape[1]
+    moved = model.center[:, design.response_atom] - (model.column_center * model.coef).sum(axis=1)
+    parts = []
+    for effect, keys in reversed(list(zip(model.effects, design.effects, strict=True))):
+        order = sort_order([to_arrow(effect.group), *effect.keys])
+        group = effect.group[order]
+        estimate = (effect.means[-1] - np.einsum("jl,lj->l", effect.means[:width], model.coef[effect.group]))[order]
+        if effect is model.effects[0]:
+            estimate += moved[group]
+        else:
+            present, first = np.unique(group, return_index=True)
+            moved[present] += (origin := estimate[first])
+            estimate -= origin[np.searchsorted(present, group)]
+        name = take(texts([design.key_label(keys)]), np.zeros(len(group), np.int64))
+        table = table_of(
+            effect=name,
+            level=_level_names([take(key, order) for key in effect.keys]),
+            estimate=np.where(model.fitted[group], estimate, np.nan),
+            weight=effect.weight[order],
+        )
+        parts.insert(0, with_groups(model, group, table))
+    return pa.concat_tables(parts)
+
+
+def _level_names(keys: list[pa.Array]) -> pa.Array:
+    if len(keys) == 1 and (pa.types.is_integer(keys[0].type) or keys[0].type == pa.string()):
+        return keys[0].cast(pa.string())
+    return texts([":".join(map(level_text, row)) for row in zip(*(key.to_pylist() for key in keys), strict=True)])

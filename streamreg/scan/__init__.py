@@ -1,0 +1,1 @@
+"""Passes over a source: streamed, in SQL, or on Spark."""

@@ -1,0 +1,224 @@
+"""Runs the queries of sums, checks what comes back, and turns it into the same statistics that a stream gives."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg import limits
+from streamreg.arrays import Array, null_mask, raw_values, to_arrow
+from streamreg.errors import DataError, SourceError
+from streamreg.formula.design import TextAsNumberError
+from streamreg.formula.evaluate import bad_weight, out_of_range, undefined
+from streamreg.formula.expr import COMPARISONS, Call, Column, Expr, label
+from streamreg.formula.functions import DATE_PARTS, DAY
+from streamreg.formula.kinds import kind_of
+from streamreg.formula.values import as_float
+from streamreg.names import Names
+from streamreg.scan.scan import Scan
+from streamreg.sources.table import SqlTable
+from streamreg.sqlgen.expressions import Compiler
+from streamreg.sqlgen.sums import Query, SumQueries, Tag, fingerprint, text_probe
+from streamreg.stats import dd
+from streamreg.stats.accumulate import MomentAccumulator, rounding_growth
+from streamreg.stats.levels import canonical_type
+from streamreg.stats.moments import COUNT, DROPPED, Moments
+from streamreg.stats.rows import Dropped, Rows
+
+
+class _IncompleteRowsError(Exception):
+    """The query that assumed complete rows met one that is not."""
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A scan's design, bound to its source's table."""
+
+    scan: Scan
+    table: SqlTable
+
+    @property
+    def _fields(self) -> dict[str, pa.Field]:
+        schema, names = self.table.schema, Names(self.table.schema.names)
+        return {name: schema.field(names.resolve(name)) for name in self.scan.design.inputs}
+
+    @property
+    def compiler(self) -> Compiler:
+        columns = {name: (field.name, kind_of(field.type)) for name, field in self._fields.items()}
+        return Compiler(self.table.database.dialect, columns)
+
+    def key_type(self, expr: Expr) -> pa.DataType:
+        if isinstance(expr, Column):
+            return canonical_type(self._fields[expr.name].type)
+        assert isinstance(expr, Call)
+        if expr.name == "I" and isinstance(expr.args[0], Column | Call):
+            return self.key_type(expr.args[0])
+        return pa.date32() if expr.name == DAY else pa.int64() if expr.name in DATE_PARTS else pa.float64()
+
+    def key_values(self, expr: Expr, array: pa.Array) -> pa.Array:
+        """As a stream gives them."""
+        while isinstance(expr, Call) and expr.name == "I":
+            expr = expr.args[0]
+        if isinstance(expr, Call) and expr.name in COMPARISONS:
+            return to_arrow(raw_values(array) != 0, null_mask(array))
+        return array.cast(self.key_type(expr)) if isinstance(expr, Column | Call) else array
+
+    def fingerprints(self, partition: Expr | None) -> pa.Table:
+        """The partition, if there is one, then its rows and its hash."""
+        sql = fingerprint(self.scan.design, self.compiler, self.table.from_clause(), partition)
+        types = [*([] if partition is None else [self.key_type(partition)]), pa.float64(), pa.string()]
+        batches = list(self.table.database.query(sql, types))
+        columns = [
+            pa.concat_arrays([batch[at].cast(kind) for batch in batches] or [pa.nulls(0, kind)])
+            for at, kind in enumerate(types)
+        ]
+        if partition is not None:
+            columns[0] = self.key_values(partition, columns[0])
+        return pa.Table.from_arrays(columns, ["partition", "rows", "hash"][-len(columns) :])
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Where there is no snapshot, a change between the queries is an error."""
+        before = None if self.table.repeatable else self.fingerprints(None)
+        yield
+        if before is not None and not before.equals(self.fingerprints(None)):
+            raise SourceError(
+                "The table changed while it was being read, and this connection has no snapshot of it. "
+                "Run again when it is at rest, or use strategy='stream'."
+            )
+
+
+@dataclass
+class InDatabase:
+    bound: Bound
+    queries: SumQueries
+    is_large: bool  # the cells may be too many to fetch at once
+
+    def statements(self) -> list[str]:
+        careful = replace(self.queries, careful=True)
+        return [query.sql for query in (*careful.products(), careful.dropped())]
+
+    def _results(self, query: Query, is_large: bool = False) -> Iterator[tuple[list[pa.Array], dict[Tag, Array]]]:
+        types = [*map(self.bound.key_type, query.keys), *[pa.float64()] * len(query.tags)]
+        for batch in self.bound.table.database.query(query.sql, types, self.is_large or is_large):
+            arrays = batch.columns
+            keys = [self.bound.key_values(expr, array) for expr, array in zip(query.keys, arrays, strict=False)]
+            yield keys, {tag: _floats(array) for tag, array in zip(query.tags, arrays[len(keys) :], strict=True)}
+
+    def moments(self, residual: str | None = None) -> Moments:
+        if residual is None and (probe := text_probe(self.queries)):
+            for batch in self.bound.table.database.query(probe[0], [pa.string()] * len(probe[1])):
+                raise next(
+                    TextAsNumberError(name, cell[0].as_py())
+                    for name, cell in zip(probe[1], batch.columns, strict=True)
+                    if not cell.null_count
+                )
+        try:
+            return self._moments(residual)
+        except _IncompleteRowsError:
+            self.queries = replace(self.queries, careful=True)
+            return self._moments(residual)
+
+    def _moments(self, residual: str | None) -> Moments:
+        accumulator = self.bound.scan.accumulators(exact=False)()
+        for position, query in enumerate(self.queries.products(residual)):
+            for keys, columns in self._results(query):
+                if columns["rows",].any():
+                    self._check(keys, columns)
+                    self._add(accumulator, keys, columns, counts_rows=position == 0, is_weighted=residual is not None)
+        if self.queries.careful:
+            for groups, columns in self._results(self.queries.dropped()):
+                counts = np.zeros((1 + len(self.queries.design.inputs), len(columns["dropped", 0])))
+                for (_, row), values in columns.items():
+                    counts[int(row)] = np.nan_to_num(values)
+                accumulator.add_dropped(Dropped(groups, counts))
+        moments = accumulator.finish()
+        self.bound.scan.ledger.rows += int(moments.tally[[COUNT, DROPPED]].sum()) * (residual is None)
+        return moments
+
+    def _check(self, keys: list[pa.Array], columns: dict[Tag, Array]) -> None:
+        queries, design = self.queries, self.queries.design
+        rows, width = columns["rows",], len(queries.groups)
+        if not queries.careful:
+            is_whole = (
+                all(np.isfinite(values).all() for values in columns.values())
+                and (columns.get(("complete",), rows) == rows).all()
+            )
+            if not is_whole or any(key.null_count for key in keys[width:]):
+                raise _IncompleteRowsError
+        for expr, key in zip(queries.cell_keys[width:], keys[width:], strict=True):
+            if key.null_count:
+                raise undefined(label(expr))
+        weights = {"w": design.weights, "f": design.frequency}
+
+        def name(subject: str | int) -> str:
+            return (
+                design.atom_label(subject) if isinstance(subject, int) else label(weights[subject] or design.response)
+            )
+
+        for (what, *subjects), values in columns.items():
+            if what == "defined" and (values != rows).any():
+                raise undefined(name(subjects[0]))
+            if (what == "least" and (values < 0).any()) or (what == "fraction" and values.any()):
+                raise bad_weight(name(subjects[0] if subjects else "f"), subjects != ["w"])
+        for (what, *atoms), values in columns.items():
+            if what == "product" and atoms[0] in (0, atoms[1]) and not (np.abs(values) < limits.LARGEST_SQUARE).all():
+                term = name(atoms[1] or ("w" if design.weights else "f"))
+                raise undefined(term) if atoms[0] == 0 and not np.isfinite(values).all() else out_of_range(term)
+
+    def _add(
+        self,
+        accumulator: MomentAccumulator,
+        keys: list[pa.Array],
+        columns: dict[Tag, Array],
+        counts_rows: bool,
+        is_weighted: bool,
+    ) -> None:
+        queries, design = self.queries, self.queries.design
+        pairs, rows = design.layout.tables[()], columns["rows",]
+        width, first_discrete = len(queries.groups), len(keys) - len(queries.discrete)
+        sums = np.zeros((len(pairs), len(rows)))
+        shift = np.repeat(np.array(queries.shift)[:, None], len(rows), axis=1)
+        if counts_rows and not (is_weighted or design.weights or design.frequency):
+            sums[0] = rows
+        for (what, *atoms), values in columns.items():
+            if what == "product":
+                sums[pairs.position(int(atoms[0]), int(atoms[1]))] = values
+            elif what == "shift":
+                shift[int(atoms[0])] = values
+        for atom, key in zip(queries.discrete, keys[first_discrete:], strict=True):
+            shift[atom] = as_float(design.atom_label(atom), key)
+            if not (np.abs(shift[atom]) < limits.LARGEST_SQUARE**0.5).all():
+                raise (out_of_range if np.isfinite(shift[atom]).all() else undefined)(design.atom_label(atom))
+        none = np.zeros(len(rows))
+        tally = np.stack(
+            [
+                columns.get(("count",), rows if counts_rows and not design.frequency else none),
+                columns.get(("log_weight",), none),
+            ]
+        )
+        by_key = dict(zip(design.layout.keys, keys[width:first_discrete], strict=True))
+        rough = sums[pairs.squares] * rounding_growth(rows)
+        accumulator.add_sums(
+            keys[:width],
+            [by_key.get(key) for key in range(len(design.keys))],
+            pairs.moved(dd.lift(sums), shift),
+            rough,
+            tally,
+        )
+
+    def scores(self, residual: str, center: Array) -> Iterator[Rows]:
+        """Cells as rows, whose atoms are already summed scores."""
+        for query in self.queries.scores(residual, center.tolist()):
+            for keys, columns in self._results(query, is_large=len(self.queries.design.keys) > 1):
+                none = np.zeros(len(keys[0]))
+                if not all(np.isfinite(values).all() for values in columns.values()):
+                    raise DataError("The database's sums of scores are not finite. Use strategy='stream'.")
+                yield Rows([columns.get(("score", atom), none) for atom in range(len(self.queries.design.atoms))], keys)
+
+
+def _floats(array: pa.Array) -> Array:
+    values, nulls = raw_values(array.cast(pa.float64())), null_mask(array)
+    return values if nulls is None else np.where(nulls, np.nan, values)

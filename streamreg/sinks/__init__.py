@@ -1,0 +1,1 @@
+"""Where results go: files, and tables and views in databases."""

@@ -1,0 +1,103 @@
+"""What a source is: a schema, and parts that yield Arrow batches."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+import pyarrow as pa
+
+from streamreg.errors import SourceError
+
+if TYPE_CHECKING:
+    from streamreg.sources.table import SqlTable
+
+Batches = Iterator[pa.RecordBatch]
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What is known about the columns before the source is opened."""
+
+    names: frozenset[str] = frozenset()
+    numbers: frozenset[str] = frozenset()  # those that are plainly used as numbers
+    everything: bool = True
+
+
+@dataclass(frozen=True)
+class Request:
+    columns: list[str]
+    exact: frozenset[str]  # keep their type; any other number may arrive as float64
+    batch_rows: int
+    threads: int = 1
+    ordered: bool = False  # one part, in the source's order, and every batch with the source's own types
+    limit: int | None = None  # only the first rows are wanted; a source may give more
+
+
+class RestartError(SourceError):
+    """The rows did not fit what the source had assumed. It has learnt from that, and the read must start again."""
+
+
+def restarting(attempt: Callable[[], Result]) -> Result:
+    while True:
+        try:
+            return attempt()
+        except RestartError:
+            continue
+
+
+class Source:
+    schema: pa.Schema
+    rows: int | None = None  # an estimate, for the progress bar
+    files: tuple[str, ...] = ()  # what it reads on disk
+    repeatable: bool = True  # a second read gives the same rows
+    cheap_to_read: bool = True  # a second read costs no more than a copy on disk would
+    is_distributed: bool = False  # the rows are on other machines, and `parts` is not available
+
+    def parts(self, request: Request) -> list[Batches]:
+        """Lazy iterators that together hold each row once. Several parts may be read at the same time."""
+        raise NotImplementedError
+
+    def guessed(self) -> list[str]:
+        """Columns whose type comes from a sample, so that reading them may raise RestartError."""
+        return []
+
+    def as_sql(self) -> "SqlTable | None":
+        """The same rows behind a SQL engine."""
+        return None
+
+    def of_files(self, files: tuple[str, ...]) -> "Source | None":
+        """For a set of files, the rows of these."""
+        return None
+
+    def state(self) -> list[tuple[int, ...]]:
+        """Differs after any of its files has been changed."""
+        try:
+            return [(each.st_ino, each.st_size, each.st_mtime_ns) for each in map(os.stat, self.files)]
+        except OSError as error:
+            raise SourceError(
+                f"Cannot read {error.filename}: {error.strerror}. Run again when the files are at rest."
+            ) from None
+
+    def close(self) -> None:
+        """Release what the source opened."""
+
+    def settle_types(self, batch_rows: int) -> None:
+        """Read the guessed columns through, so that the schema is final."""
+
+        def attempt() -> None:
+            if guessed := self.guessed():
+                for part in self.parts(Request(guessed, frozenset(guessed), batch_rows, ordered=True)):
+                    for _ in part:
+                        pass
+
+        restarting(attempt)
+
+
+def batch_of(arrays: list[pa.Array], names: list[str]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays(arrays, names=names)
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")[:400]

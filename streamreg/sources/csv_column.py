@@ -1,0 +1,112 @@
+"""One column of a CSV source: what its cells have shown about its type, and how to read them."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamreg.errors import DataError
+from streamreg.formula.design import TextAsNumberError
+from streamreg.sources import csv_spellings as spellings
+from streamreg.sources.base import RestartError
+from streamreg.sources.csv_options import CsvOptions
+from streamreg.sources.csv_spellings import NOTHING, TEXT, Spelling
+
+
+class CsvColumn:
+    def __init__(self, name: str, sample: pa.Array, options: CsvOptions, decimals: str, is_number: bool) -> None:
+        self.name, self._options, self._is_number = name, options, is_number
+        default = (*spellings.MISSING_WORDS, *spellings.MISSING_NUMBERS)
+        self.missing_words = list(default if options.missing is None else options.missing)
+        self._sample = cells = spellings.without_missing(sample, self.missing_words)
+        self._example = cells.drop_null()[0].as_py() if cells.null_count < len(cells) else None
+        self._spellings = spellings.candidates(self._example, decimals, options.date_format)
+        self.learn(sample)
+        self.needs_care = False  # Arrow's own number parser has failed on it
+
+    @property
+    def spelling(self) -> Spelling:
+        return self._spellings[0]
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.spelling.name == "integer" or self.spelling.decimal is not None
+
+    @property
+    def decimals(self) -> set[str]:
+        """The decimal marks that it can have."""
+        return {each.decimal for each in self._spellings if each.decimal}
+
+    def limit_decimals(self, mark: str) -> None:
+        if mark in self.decimals:
+            self._spellings = [each for each in self._spellings if each.decimal in (None, mark)]
+
+    def keep_as_text(self) -> None:
+        self._spellings = [TEXT]
+
+    def learn(self, cells: pa.Array) -> None:
+        """Strike off the spellings that these cells rule out."""
+        cells = spellings.without_missing(cells, self.missing_words)
+        if not self._is_number and not self._options.date_format and spellings.has_padded_number(cells):
+            self.keep_as_text()
+        self._spellings = [each for each in self._spellings if each.accepts(cells)]
+        if cells.null_count < len(cells) and self._sample.null_count == len(self._sample):
+            self._sample = cells
+
+    def rivals(self) -> list[Spelling]:
+        """Spellings that fit all the cells so far and read them differently from the first."""
+        same_kind = [each for each in self._spellings[1:] if each.type == self.spelling.type]
+        swapped = self.spelling.name.replace("%d", "%m", 1).replace("/%m", "/%d").replace("-%m", "-%d")
+        is_day_first = self.spelling.name.startswith("%d")
+        return [
+            each
+            for each in same_kind
+            if (is_day_first and each.name == swapped)
+            or not each.read(self._sample).equals(self.spelling.read(self._sample))
+        ]
+
+    def refuse_if_ambiguous(self) -> None:
+        if rivals := self.rivals():
+            ways = [each.name if each.decimal else f"date_format={each.name!r}" for each in (self.spelling, rivals[0])]
+            differing = pc.not_equal(self.spelling.read(self._sample), rivals[0].read(self._sample))
+            value = (self._sample.filter(differing) or self._sample.drop_null())[0].as_py()
+            raise DataError(
+                f"Column {self.name!r} has values such as {value!r}, which can be read in two ways. Give {' or '.join(ways)}."
+            )
+
+    def read(self, cells: pa.Array, exact: bool, is_category: bool) -> pa.Array:
+        if self.spelling is TEXT:
+            return self._text(cells, is_category)
+        trimmed = spellings.without_missing(cells, self.missing_words)
+        as_number = self.is_numeric and not exact
+        spelling = next(each for each in self._spellings if each.decimal) if as_number else self.spelling
+        try:
+            if self.is_numeric and exact and not self._is_number and spellings.has_padded_number(trimmed):
+                raise pa.ArrowInvalid("a leading zero")
+            return spelling.read(trimmed)
+        except pa.ArrowInvalid:
+            before = self._spellings
+            self.learn(cells)
+        if self.spelling is TEXT and before[0] is not NOTHING and not exact:
+            self._spellings = before
+            offender = next(
+                cell for cell in trimmed.unique() if not spelling.accepts(pa.array([cell.as_py()], pa.string()))
+            )
+            if as_number:
+                raise TextAsNumberError(self.name, offender.as_py())
+            raise DataError(
+                f"Column {self.name!r} has the value {offender.as_py()!r}, unlike its others ({spelling.name}). Correct it."
+            )
+        raise RestartError(f"The type of column {self.name!r} changes late in the file.")
+
+    def _text(self, cells: pa.Array, is_category: bool) -> pa.Array:
+        given = self._options.missing
+        words = [word for word in spellings.MISSING_WORDS if word != "NA"] if given is None else given
+        distinct = cells.dictionary_encode()
+        levels = spellings.without_missing(distinct.dictionary, words)
+        if is_category and given is None and "NA" in levels.to_pylist():
+            raise DataError(
+                f"Column {self.name!r} has the value 'NA', which could be a category or a missing value. Give "
+                "missing='NA' (--missing NA) to drop those rows, or missing='' (--missing '') to keep it as a category."
+            )
+        if is_category and not levels.null_count:
+            return pa.DictionaryArray.from_arrays(distinct.indices, levels, safe=False)
+        return levels.take(distinct.indices)

@@ -1,0 +1,200 @@
+"""CSV files, parsed by pyarrow."""
+
+import copy
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from streamreg.errors import SourceError
+from streamreg.names import Names, fold
+from streamreg.sources.base import Batches, Request, RestartError, Source, Wanted, batch_of, first_line
+from streamreg.sources.csv_column import CsvColumn
+from streamreg.sources.csv_layout import CsvLayout, find_layout
+from streamreg.sources.csv_options import CsvOptions
+from streamreg.sources.csv_spellings import TEXT
+
+_BLOCK_BYTES = 1 << 20
+_TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
+
+
+class CsvFiles(Source):
+    cheap_to_read = False
+
+    def __init__(self, files: Sequence[str], options: CsvOptions, wanted: Wanted) -> None:
+        self.files, self._options, self._wanted = tuple(files), options, wanted
+        self._first = layout = find_layout(files[0], options, list(wanted.names))
+        self._first_path = files[0]
+        self._is_whole = layout.is_whole and len(files) == 1
+        numbers, names = set(map(fold, wanted.numbers)), set(map(fold, wanted.names))
+        self._named = names
+        self._columns: list[CsvColumn] = []
+        for position, name in enumerate(layout.names):
+            sample = pa.array([row[position] for row in layout.sample], pa.string())
+            self._columns.append(CsvColumn(name, sample, options, options.decimal or ".,", fold(name) in numbers))
+        # A file has one decimal mark, so a column that shows it settles those that do not.
+        shown = {mark for column in self._columns if len(column.decimals) == 1 for mark in column.decimals}
+        for column in self._columns:
+            if len(shown) == 1:
+                column.limit_decimals(*shown)
+            elif layout.separator in ",\t" and not any(
+                "," in row[self._columns.index(column)] for row in layout.sample
+            ):
+                column.limit_decimals(".")
+
+    @property
+    def schema(self) -> pa.Schema:  # type: ignore[override]
+        return pa.schema([(column.name, column.spelling.type) for column in self._columns])
+
+    def guessed(self) -> list[str]:
+        return (
+            []
+            if self._is_whole
+            else [column.name for column in self._columns if column.spelling is not TEXT and column.name]
+        )
+
+    def of_files(self, files: tuple[str, ...]) -> Source:
+        subset = copy.copy(self)
+        subset.files = files
+        return subset
+
+    def parts(self, request: Request) -> list[Batches]:
+        names = self._first.names
+        columns = (
+            self._columns
+            if request.columns == names
+            else [self._columns[names.index(name)] for name in request.columns]
+        )
+        self._settle([column for column in columns if column.rivals()], request)
+        parts = [self._read(path, columns, request) for path in self.files]
+        return [(batch for part in parts for batch in part)] if request.ordered else parts
+
+    def _settle(self, doubtful: list[CsvColumn], request: Request) -> None:
+        """Read on until the doubtful columns can be read in only one way."""
+        types = [column.spelling.type for column in doubtful]
+        for path in self.files if doubtful and not self._is_whole else ():
+            for batch in self._cells(path, doubtful, set(), request.threads):
+                for column, cells in zip(doubtful, batch.columns, strict=False):
+                    column.learn(cells)
+                if not any(column.rivals() for column in doubtful):
+                    break
+        for column in doubtful:
+            if request.ordered and self._named and fold(column.name) not in self._named and column.rivals():
+                column.keep_as_text()
+            column.refuse_if_ambiguous()
+        if types != [column.spelling.type for column in doubtful]:
+            raise RestartError("A column's type changes late in the file.")
+
+    def _read(self, path: str, columns: list[CsvColumn], request: Request) -> Batches:
+        direct = {
+            column for column in columns
+            if column.is_numeric and column.name not in request.exact and not column.needs_care
+            and column.decimals == self._decimal_marks(columns)
+        }  # fmt: skip
+        for batch in self._cells(path, columns, direct, request.threads):
+            arrays = []
+            for column, cells in zip(columns, batch.columns, strict=False):
+                is_category = not request.ordered and column.name in request.exact
+                arrays.append(
+                    cells if column in direct else column.read(cells, column.name in request.exact, is_category)
+                )
+            yield batch_of(arrays, request.columns)
+
+    @staticmethod
+    def _decimal_marks(columns: list[CsvColumn]) -> set[str]:
+        """The mark for Arrow's own number parser, which has one for all columns."""
+        return next((column.decimals for column in columns if len(column.decimals) == 1), {".", ","})
+
+    def _cells(self, path: str, columns: list[CsvColumn], direct: set[CsvColumn], threads: int) -> Batches:
+        """The columns as text, or as float64 if they are `direct`. Rows that are wholly empty are left out."""
+        layout = self._first if path == self._first_path else find_layout(path, self._options, self._first.names)
+        positions = [self._position(column, layout, path) for column in columns]
+        # A column that always has a value tells an empty row from one that only lacks the columns that are read.
+        full = (at for at in range(len(layout.names)) if all(row[at].strip() for row in layout.sample))
+        extra = [at for at in dict.fromkeys([0, next(full, 0)]) if at not in positions]
+        types = [pa.float64() if column in direct else pa.string() for column in columns] + [pa.binary()] * len(extra)
+        names = [str(at) for at in positions + extra]
+        ragged: list[Any] = []
+
+        def on_ragged(row: Any) -> str:
+            ragged.extend([row] if row.text.strip(f' \t\r\n"\x1a{layout.separator}') else [])
+            return "error" if ragged else "skip"
+
+        try:
+            with pyarrow.csv.open_csv(
+                path,
+                pyarrow.csv.ReadOptions(
+                    use_threads=threads > 1,
+                    block_size=max(_BLOCK_BYTES, 8192 * len(layout.names)),
+                    skip_rows=layout.lines_before_data,
+                    column_names=[str(at) for at in range(len(layout.names))],
+                    encoding=layout.encoding.replace("utf-8-sig", "utf-8"),
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict(zip(names, types, strict=True)),
+                    include_columns=names,
+                    null_values=["", *columns[0].missing_words],
+                    decimal_point=max(self._decimal_marks(columns)),
+                ),
+            ) as reader:
+                last = None
+                for batch in reader:
+                    batch = _without_empty_rows(batch)
+                    last = batch["0"][-1].as_py() if batch.num_rows else last
+                    yield batch
+                _refuse_total(path, last, layout)
+        except (OSError, UnicodeError, pa.ArrowException) as error:
+            if layout.is_whole and not layout.sample and not ragged:
+                return
+            if direct and not ragged and "conversion error to double" in str(error):
+                for column in direct:
+                    column.needs_care = True
+                raise RestartError(first_line(error)) from None
+            raise _explained(path, error, ragged) from None
+
+    def _position(self, column: CsvColumn, layout: CsvLayout, path: str) -> int:
+        if layout.names == self._first.names:
+            return self._columns.index(column)
+        if (name := Names(layout.names).find(column.name)) is None:
+            raise SourceError(
+                f"{path} has no column {column.name!r}, which {self._first_path} has. Add it, or leave the file out."
+            )
+        return layout.names.index(name)
+
+
+def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    def is_empty(cells: pa.Array) -> pa.Array:
+        if pa.types.is_floating(cells.type):
+            return cells.is_null()
+        return pc.equal(pc.binary_length(pc.ascii_trim_whitespace(cells.view(pa.string()))), 0)
+
+    if any(not cells.null_count for cells in batch.columns if pa.types.is_floating(cells.type)):
+        return batch
+    empty = reduce(pc.and_, map(is_empty, batch.columns))
+    return batch.filter(pc.invert(empty)) if empty.true_count else batch
+
+
+def _refuse_total(path: str, label: Any, layout: CsvLayout) -> None:
+    text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+    if fold(text).rstrip(":") in _TOTALS and all(row[0] != text for row in layout.sample[:-1]):
+        raise SourceError(
+            f"The last row of {path} starts with {text!r}, so it seems to sum the others. Delete it, or rename it if it is data."
+        )
+
+
+def _explained(path: str, error: Exception, ragged: list[Any]) -> SourceError:
+    if ragged:
+        row = ragged[0]
+        return SourceError(
+            f"{path} has a row of {row.actual_columns} fields where the header has {row.expected_columns}: "
+            f"{row.text[:80]!r}. Correct or delete that row, or give `separator` or `skip_rows`."
+        )
+    if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+        return SourceError(f"{path} has text in another encoding than its first rows. Give `encoding`, such as cp1252.")
+    return SourceError(f"Cannot read {path} as CSV: {first_line(error)}. Check the file.")

@@ -1,0 +1,121 @@
+"""Finds how a CSV file is laid out: its encoding, its separator and its header row."""
+
+import codecs
+import csv
+import io
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import charset_normalizer
+import pyarrow as pa
+
+from streamreg.errors import SourceError, UsageError
+from streamreg.names import fold
+from streamreg.sources.base import first_line
+from streamreg.sources.csv_options import CsvOptions
+
+_SAMPLE_BYTES = 1 << 18
+_SEPARATORS = "\t;|,"  # a comma comes last, since it also stands inside numbers
+_ENCODINGS = ["utf_16", "utf_8", "cp1252"]
+_HEADER_SEARCH = 50
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?\s*")
+
+
+@dataclass(frozen=True)
+class CsvLayout:
+    encoding: str
+    separator: str
+    lines_before_data: int
+    names: list[str]
+    sample: list[list[str]]  # the first rows of data
+    is_whole: bool  # the sample is all of them
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    separator: str
+    rows: list[tuple[int, list[str]]]  # each with its last line's number
+    header: int
+    score: tuple[float, ...]
+
+
+def _sample_text(path: str, encoding: str | None) -> tuple[str, str, bool]:
+    try:
+        with pa.input_stream(path) as stream:
+            head = stream.read(_SAMPLE_BYTES)
+            # A wide file's sample must still hold some rows.
+            while head.count(b"\n") < 20 and len(head) < 64 * _SAMPLE_BYTES and (more := stream.read(len(head))):
+                head += more
+            is_whole = not stream.read(1)
+    except (OSError, pa.ArrowException) as error:
+        raise SourceError(f"Cannot read {path}: {first_line(error)}. Check the file and its permissions.") from None
+    if not is_whole:
+        head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
+        head = head[:-1] if head.startswith(codecs.BOM_UTF16_LE) else head
+    if encoding is None:
+        # The first that can decode it. The library's own ranking takes some valid UTF-8 for cp1252.
+        matches = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=math.inf)
+        encoding = min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
+    try:
+        text = head.decode(encoding).removeprefix("\ufeff")
+    except LookupError:
+        raise UsageError(f"There is no encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from None
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise SourceError(
+            f"{path} is not Parquet, DuckDB or SQLite, nor text in {encoding}. If it is CSV, give its `encoding`."
+        )
+    return text, codecs.lookup(encoding).name, is_whole
+
+
+def _candidate(text: str, separator: str, skip: int | None, wanted: set[str]) -> _Candidate | None:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+    try:
+        rows = [(reader.line_num, row) for row in reader if reader.line_num > (skip or 0) and any(map(str.strip, row))]
+    except csv.Error:
+        return None
+    if not rows:
+        return None
+    width = Counter(len(row) for _, row in reversed(rows)).most_common(1)[0][0]
+
+    def fitness(position: int) -> tuple[int, bool, int]:
+        row = rows[position][1]
+        words = [cell for cell in row if cell.strip() and not _NUMBER.fullmatch(cell)]
+        return len(wanted.intersection(map(fold, row))), len(row) == width, len(words)
+
+    header = 0 if skip is not None else max(range(min(len(rows), _HEADER_SEARCH)), key=fitness)
+    if not fitness(header)[0]:
+        # With no names to go by, a row of data may have more words than the header; take the first full row.
+        full = (at for at in range(header) if len(rows[at][1]) == width and all(map(str.strip, rows[at][1][1:])))
+        header = next(full, header)
+    size = len(rows[header][1])
+    regular = sum(len(row) == size for _, row in rows[header:]) / len(rows[header:])
+    return _Candidate(separator, rows, header, (fitness(header)[0], (size > 1) * round(regular, 1), regular))
+
+
+def find_layout(path: str, options: CsvOptions, wanted: Sequence[str]) -> CsvLayout:
+    """`wanted` holds names that the header is expected to have."""
+    text, encoding, is_whole = _sample_text(path, options.encoding)
+    if not text.strip():
+        raise SourceError(f"{path} is empty. A CSV file needs a header row, then the data.")
+    folded = set(map(fold, wanted))
+    separators = options.separator or [each for each in _SEPARATORS if each in text] or ","
+    if not options.separator and separators == [","]:
+        separators = [",", ";"]  # one column of decimal commas has no separator at all
+    candidates = [found for each in separators if (found := _candidate(text, each, options.skip_rows, folded))]
+    if not candidates:
+        raise SourceError(f"{path} has no header row, or a quote that never closes. Check the file, and `skip_rows`.")
+    best = max(candidates, key=lambda candidate: candidate.score)
+    line, header = best.rows[best.header]
+    sample = [row for _, row in best.rows[best.header + 1 : None if is_whole else -1]]
+    width = Counter(map(len, sample)).most_common(1)[0][0] if sample else len(header)
+    if width != len(header) and not any(
+        cell.strip() for row in (header, *sample) for cell in row[min(width, len(header)) :]
+    ):
+        header = (header + [""] * width)[:width]  # a separator ends either the header or the rows
+    names = [name.strip() for name in header]
+    return CsvLayout(encoding, best.separator, line, names, [row for row in sample if len(row) == len(names)], is_whole)

@@ -1,0 +1,147 @@
+"""The ways in which numbers, truth values and dates are spelt in CSV cells.
+
+A column starts with every spelling as a candidate. Those that fail on a value are struck off, and the first that is
+left gives the column its type.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "Null", "NaN", "nan", "NAN", "<NA>", "\\N")
+MISSING_NUMBERS = ("na", "None", "none", "NaT", "-", ".", "?")  # as text, these could be real values
+_DATES = (
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%Y-%m-%d",
+    "%d.%m.%y",
+    "%d.%m.%Y",
+    "%d %b %Y",
+    "%d-%b-%y",
+    "%d-%b-%Y",
+    "%b %d, %Y",
+    "%b %d %Y",
+)
+_EITHER_ORDER = [f"%{a}{mark}%{b}{mark}%{year}" for mark in "/-" for year in "yY" for a, b in ("dm", "md")]
+_TIMES = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p")
+_DATE_START = re.compile(r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d|[A-Za-z]{3,9} \d")
+
+
+@dataclass(frozen=True)
+class Spelling:
+    name: str
+    type: pa.DataType
+    read: Callable[[pa.Array], pa.Array]  # from trimmed text; raises ArrowInvalid
+    decimal: str | None = None
+
+    def accepts(self, cells: pa.Array) -> bool:
+        try:
+            self.read(cells)
+        except pa.ArrowInvalid:
+            return False
+        return True
+
+
+def _require(cells: pa.Array, pattern: str) -> None:
+    if pc.all(pc.match_substring_regex(cells, f"^(?:{pattern})$")).as_py() is False:
+        raise pa.ArrowInvalid("another spelling")
+
+
+def _nothing(cells: pa.Array) -> pa.Array:
+    if cells.null_count < len(cells):
+        raise pa.ArrowInvalid("a value")
+    return pa.nulls(len(cells))
+
+
+def _integer(kind: pa.DataType, cells: pa.Array) -> pa.Array:
+    _require(cells, r"-?\d+")
+    return cells.cast(kind)
+
+
+def _number(decimal: str, cells: pa.Array) -> pa.Array:
+    if decimal == ".":
+        try:
+            return cells.cast(pa.float64())
+        except pa.ArrowInvalid:
+            pass
+    mark, group = (r"\.", "[,' \xa0\u202f]") if decimal == "." else (",", "[.' \xa0\u202f]")
+    cells = pc.replace_substring(cells, "\u2212", "-")
+    _require(
+        cells, rf"[-+]?(?:[1-9]\d{{0,2}}(?:{group}\d{{3}})+|\d*)(?:{mark}\d*)?(?:[eE][-+]?\d+)?|(?i)[-+]?inf(?:inity)?"
+    )
+    return pc.replace_substring(pc.replace_substring_regex(cells, group, ""), ",", ".").cast(pa.float64())
+
+
+def _date(pattern: str, kind: pa.DataType, cells: pa.Array) -> pa.Array:
+    if "%Y" in pattern:
+        _require(cells, r".*\b\d{4}.*")  # strptime would take 24 for the year 24
+    distinct = cells.dictionary_encode()
+    moments = pc.strptime(distinct.dictionary, pattern, "s")
+    # strptime turns 31 February into 3 March.
+    rolled = pc.and_(
+        pc.less_equal(pc.day(moments), 3),
+        pc.invert(pc.match_substring_regex(distinct.dictionary, r"(^|\D)0?[123](\D|$)")),
+    )
+    if "%d" in pattern and not pattern.startswith("%Y%") and pc.any(rolled).as_py():
+        raise pa.ArrowInvalid("no such day")
+    return moments.cast(kind).take(distinct.indices)
+
+
+def _date_spelling(pattern: str) -> Spelling:
+    has_time = re.search("%[HIMTR]", pattern)
+    kind = pa.timestamp("us", "UTC" if "%z" in pattern else None) if has_time else pa.date32()
+    return Spelling(pattern, kind, partial(_date, pattern, kind))
+
+
+def _cast_to(name: str, kind: pa.DataType) -> Spelling:
+    return Spelling(name, kind, lambda cells: cells.cast(kind))
+
+
+def _boolean(cells: pa.Array) -> pa.Array:
+    _require(cells, "(?i)true|false")
+    return cells.cast(pa.bool_())
+
+
+NOTHING = Spelling("empty", pa.null(), _nothing)
+TEXT = Spelling("text", pa.string(), lambda cells: cells)
+_INTEGERS = [Spelling("integer", kind, partial(_integer, kind)) for kind in (pa.int64(), pa.decimal128(38, 0))]
+NUMBERS = [Spelling(f"decimal={mark!r}", pa.float64(), partial(_number, mark), mark) for mark in ".,"]
+_ISO_DATES = [
+    _cast_to("ISO 8601", kind)
+    for kind in (
+        pa.date32(),
+        pa.timestamp("us"),
+        pa.timestamp("ns"),
+        pa.timestamp("us", "UTC"),
+        pa.timestamp("ns", "UTC"),
+    )
+]
+
+
+def candidates(example: str | None, decimals: str, date_format: str | None) -> list[Spelling]:
+    """The spellings worth trying for a column that has this value, the narrowest first."""
+    spellings = [NOTHING, *([_date_spelling(date_format)] if date_format else []), *_INTEGERS]
+    spellings += [each for each in NUMBERS if each.decimal and each.decimal in decimals]
+    spellings += [Spelling("true or false", pa.bool_(), _boolean)]
+    if example is None or _DATE_START.match(example):
+        times = ("", *_TIMES) if example is None else _TIMES if ":" in example else ("",)
+        spellings += _ISO_DATES
+        spellings += [
+            _date_spelling(date + time) for date in (*_DATES, *_EITHER_ORDER) for time in times if not date_format
+        ]
+    return [*spellings, TEXT]
+
+
+def without_missing(cells: pa.Array, words: Sequence[str]) -> pa.Array:
+    """Trimmed, and null where the cell is empty or one of the words."""
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(cells, pa.array(["", *words])), pa.scalar(None, cells.type), cells)
+
+
+def has_padded_number(cells: pa.Array) -> bool:
+    """A leading zero, as in a postcode, which reading it as a number would lose."""
+    return bool(pc.any(pc.match_substring_regex(cells, r"^0\d+$")).as_py())

@@ -1,0 +1,118 @@
+"""Arrow types for the columns that a database driver returns, and the conversion of its rows."""
+
+import datetime as dt
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+from streamreg.arrays import is_text
+
+GUESSED = {"guessed": ""}
+AS_TEXT = {"as_text": ""}  # the query casts it
+WHOLE_DECIMAL = pa.decimal128(38, 0)
+_MICROS = pa.timestamp("us")
+_POSTGRESQL = {
+    16: pa.bool_(), 17: pa.binary(), 20: pa.int64(), 21: pa.int16(), 23: pa.int32(), 25: pa.string(), 700: pa.float32(),
+    701: pa.float64(), 1043: pa.string(), 1082: pa.date32(), 1083: pa.time64("us"), 1114: _MICROS,
+    1184: pa.timestamp("us", "UTC"), 1186: pa.duration("us"), 1700: WHOLE_DECIMAL,
+}  # fmt: skip
+_MYSQL = {
+    **dict.fromkeys((1, 2, 3, 8, 9, 13, 16), pa.int64()), 0: WHOLE_DECIMAL, 246: WHOLE_DECIMAL, 4: pa.float32(),
+    5: pa.float64(), 7: _MICROS, 12: _MICROS, 10: pa.date32(), 14: pa.date32(), 11: pa.duration("us"),
+}  # fmt: skip
+DECLARED = {"postgresql": _POSTGRESQL, "mariadb": _MYSQL, "mysql": _MYSQL}
+_OF_VALUE = {
+    bool: pa.bool_(), int: pa.int64(), float: pa.float64(), Decimal: WHOLE_DECIMAL, bytes: pa.binary(),
+    dt.datetime: _MICROS, dt.date: pa.date32(), dt.time: pa.time64("us"), dt.timedelta: pa.duration("us"),
+}  # fmt: skip
+CONVERSION_ERRORS = (pa.ArrowException, OverflowError)
+
+
+def declared_field(dialect: str, description: Sequence[Any], declared: str) -> pa.Field:
+    """From an entry of a cursor's description."""
+    name, code, *_, precision, scale, _ = description
+    kind = pa.uint64() if declared.startswith("BIGINT") and "UNSIGNED" in declared else DECLARED[dialect].get(code)
+    if kind is None:
+        return pa.field(name, pa.string(), metadata=AS_TEXT if dialect == "postgresql" else None)
+    if kind != WHOLE_DECIMAL:
+        return pa.field(name, kind)
+    if precision and precision <= 40 and 0 <= (scale or 0) <= 38:
+        return pa.field(name, pa.decimal128(max(min(precision, 38), scale or 0), scale or 0))
+    return pa.field(name, kind, metadata=GUESSED)
+
+
+def sampled_field(name: str, values: Sequence[Any], declared: str = "") -> pa.Field:
+    """From the values of the first rows, and SQLite's declared type."""
+    counts = Counter(type(value) for value in values if value is not None)
+    if counts[str] and ("DATE" in declared or "TIME" in declared):
+        kind = pa.date32() if all(len(str(value)) == 10 for value in values if value is not None) else _MICROS
+    elif counts[str] > counts.total() / 2 and not any(word in declared for word in ("INT", "REAL", "FLOA", "DOUB")):
+        kind = pa.string()
+    elif counts[float] or counts[str] or not counts:
+        kind = pa.float64()
+    else:
+        kind = _OF_VALUE.get(counts.most_common(1)[0][0], pa.string())
+    if kind == _MICROS and any(getattr(value, "tzinfo", None) for value in values):
+        kind = pa.timestamp("us", "UTC")
+    return pa.field(name, kind, metadata=GUESSED)
+
+
+def widened(field: pa.Field) -> pa.Field | None:
+    """The next type to try for a column that holds a value that its type cannot."""
+    if is_text(field.type):
+        return None if b"as_text" in (field.metadata or {}) else field.with_type(pa.binary())
+    steps = {pa.int64(): WHOLE_DECIMAL, WHOLE_DECIMAL: pa.float64(), pa.date32(): _MICROS}
+    return (
+        field.with_type(steps[field.type])
+        if field.type in steps
+        else pa.field(field.name, pa.string(), metadata=AS_TEXT)
+    )
+
+
+def converted(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    """Never by rounding or by reading text as a number, both of which pyarrow would do if it were given the type."""
+    if is_text(kind):
+        try:
+            return pa.array(values, kind)
+        except pa.ArrowTypeError:
+            return pa.array([None if value is None else str(value) for value in values], kind)
+    if kind == pa.float64():
+        with suppress(*CONVERSION_ERRORS):
+            return pa.array(values, kind)
+    if kind == pa.float64() or pa.types.is_decimal(kind):
+        exact = float if kind == pa.float64() else Decimal
+        if any(isinstance(value, str | bytes) or (exact is Decimal and isinstance(value, float)) for value in values):
+            raise pa.ArrowInvalid("not a number")
+        return pa.array([None if value is None or value != value else exact(value) for value in values], kind)
+    array = pa.array(values)
+    if is_text(array.type) and pa.types.is_temporal(kind):
+        return (
+            pa.array([None if value is None else _utc(value) for value in values], _MICROS)
+            if kind == _MICROS
+            else array.cast(kind)
+        )
+    if is_text(array.type) and not pa.types.is_binary(kind):
+        raise pa.ArrowInvalid("not a number")
+    return array.cast(kind)
+
+
+def _utc(text: str) -> dt.datetime:
+    try:
+        moment = dt.datetime.fromisoformat(text)
+    except ValueError:
+        raise pa.ArrowInvalid("not a timestamp") from None
+    return moment.astimezone(dt.UTC).replace(tzinfo=None) if moment.tzinfo else moment
+
+
+def offender(values: Sequence[Any], kind: pa.DataType) -> Any:
+    """The first value that does not convert."""
+    for value in values:
+        try:
+            converted([value], kind)
+        except CONVERSION_ERRORS:
+            return value
+    return values[0]

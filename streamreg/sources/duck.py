@@ -1,0 +1,189 @@
+"""DuckDB files, connections and relations."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from streamreg.errors import SourceError
+from streamreg.sources.base import Batches, Request, RestartError, Source, first_line
+from streamreg.sources.table import Database, SqlTable, TableName, parenthesised
+from streamreg.sqlgen.dialects import DUCKDB
+from streamreg.sqlgen.expressions import SOURCE
+
+# DuckDB keeps what it scans up to its memory limit, so the limit starts low and rises only when a query needs it.
+_STREAMING_MEGABYTES = 40
+_QUERY_MEGABYTES = 128
+_MOST_MEGABYTES = 1 << 15
+
+
+@contextmanager
+def duckdb_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "interrupted" in str(error).lower():
+            raise KeyboardInterrupt from None
+        raise
+    except (duckdb.Error, OSError, pa.ArrowException) as error:
+        detail = str(error).split("\n\nLINE")[0].strip()[:600]
+        raise SourceError(f"DuckDB could not read the rows: {detail}\nCheck the source, `query` and `where`.") from None
+
+
+def _stream(relation: Any, batch_rows: int) -> Batches:
+    # Through a relation, because the reader of `execute` holds the whole result.
+    with duckdb_errors(), relation.to_arrow_reader(batch_rows) as reader:
+        yield from reader
+
+
+def connect_file(path: str, read_only: bool) -> tuple[duckdb.DuckDBPyConnection, bool]:
+    """A connection, and whether it has the database to itself in this process."""
+    attempts: list[dict[str, Any]] = [{"read_only": read_only, "config": {"custom_user_agent": "streamreg"}}]
+    # A file that this process has open already can only be joined with the same settings.
+    attempts += [{"read_only": True}] * read_only + [{}]
+    for options in attempts:
+        try:
+            return duckdb.connect(path, **options), "config" in options
+        except duckdb.ConnectionException:
+            continue
+        except duckdb.Error as error:
+            locked = "lock" in str(error).lower().replace("block", "")
+            remedy = "Another program has it open; close it there, or use a copy." if locked else "Check the file."
+            raise SourceError(f"Cannot open {path}: {first_line(error)}. {remedy}") from None
+    raise SourceError(f"{path} is open in this program with other settings. Pass that connection instead of the path.")
+
+
+def in_transaction(connection: duckdb.DuckDBPyConnection) -> bool:
+    # Trying BEGIN to find out would abort a transaction that is open.
+    first, second = (connection.execute("SELECT txid_current()").fetchall() for _ in range(2))
+    return first == second
+
+
+def _in_schema(schema: TableName) -> str:
+    if not schema:
+        return "(schema_name = current_schema() AND database_name = current_database() OR database_name = 'temp')"
+    names = [f"lower({DUCKDB.text(part)})" for part in schema]
+    if len(schema) == 1:
+        return f"{names[0]} IN (lower(schema_name), lower(database_name))"
+    return f"lower(database_name) = {names[0]} AND lower(schema_name) = {names[-1]}"
+
+
+def catalog_names(connection: duckdb.DuckDBPyConnection, kind: str, schema: TableName) -> list[str]:
+    """Of the kind "table" or "view"."""
+    sql = f"SELECT DISTINCT {kind}_name FROM duckdb_{kind}s() WHERE NOT internal AND {_in_schema(schema)}"
+    return [name for (name,) in connection.execute(sql).fetchall()]
+
+
+class DuckDatabase(Database):
+    dialect = DUCKDB
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, *, opened: bool = False, private: bool = False) -> None:
+        self.connection, self._private, self._megabytes = connection, private, 0
+        self._cleanup = ExitStack()
+        if private:
+            # Not beside the user's file, which is only read.
+            spill = self._cleanup.enter_context(
+                tempfile.TemporaryDirectory(prefix="streamreg-", ignore_cleanup_errors=True)
+            )
+        if opened:
+            self._cleanup.callback(connection.close)
+        with duckdb_errors():
+            if private:
+                with suppress(duckdb.NotImplementedException):  # another fit of this file has begun to spill
+                    connection.execute(f"SET temp_directory = {DUCKDB.text(spill)}")
+                connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            self._began = not in_transaction(connection)
+            self._begin()
+            self.files = tuple(
+                path for (path,) in self._rows("SELECT path FROM duckdb_databases() WHERE path IS NOT NULL")
+            )
+
+    @classmethod
+    def of_file(cls, path: str) -> "DuckDatabase":
+        connection, private = connect_file(path, read_only=True)
+        return cls(connection, opened=True, private=private)
+
+    @classmethod
+    def in_memory(cls) -> "DuckDatabase":
+        return cls(duckdb.connect(), opened=True, private=True)
+
+    def _begin(self) -> None:
+        if self._began:
+            self.connection.execute("BEGIN TRANSACTION READ ONLY")
+
+    def _rows(self, sql: str) -> list[Any]:
+        with duckdb_errors():
+            return self.connection.execute(sql).fetchall()
+
+    def table_names(self, schema: TableName) -> list[str]:
+        with duckdb_errors():
+            return sorted({name for kind in ("table", "view") for name in catalog_names(self.connection, kind, schema)})
+
+    def estimate_rows(self, table: TableName) -> int | None:
+        where = f"table_name = {DUCKDB.text(table[-1])} AND {_in_schema(table[:-1])}"
+        return next((size for (size,) in self._rows(f"SELECT estimated_size FROM duckdb_tables() WHERE {where}")), None)
+
+    def describe(self, relation: str, table: TableName | None) -> pa.Schema:
+        with duckdb_errors():
+            return self.connection.sql(f"SELECT * FROM {relation} LIMIT 0").to_arrow_table().schema
+
+    def _limit_memory(self, megabytes: int) -> None:
+        if self._private and megabytes > self._megabytes:
+            self._megabytes = megabytes
+            self._rows(f"SET memory_limit = '{megabytes}MB'")
+
+    def _batches(self, sql: str, batch_rows: int) -> Batches:
+        try:
+            with duckdb_errors():
+                relation = self.connection.sql(sql)
+            yield from _stream(relation, batch_rows)
+        except SourceError as error:
+            if not (self._private and "out of memory" in str(error).lower() and self._megabytes < _MOST_MEGABYTES):
+                raise
+            self._rows("ROLLBACK")
+            self._begin()
+            self._limit_memory(self._megabytes * 4)
+            raise RestartError(str(error)) from None
+
+    def read(self, table: SqlTable, request: Request) -> list[Batches]:
+        if self._private:
+            self._rows(f"SET preserve_insertion_order = {request.ordered}; SET threads = {request.threads}")
+            is_simple = table.rows is not None and not request.ordered
+            blocks = request.threads * len(request.columns) // 2  # a scan pins about two 256 kB blocks a column
+            # An ordered read has handed out rows by the time that it could start again, so it gets room at once.
+            self._limit_memory(
+                blocks
+                + (
+                    _STREAMING_MEGABYTES
+                    if is_simple
+                    else _QUERY_MEGABYTES * (1 + 7 * (request.ordered and table.rows is None))
+                )
+            )
+        columns = [f"{SOURCE}.{DUCKDB.quote(name)}" for name in request.columns]
+        return [self._batches(table.select(columns, request.limit), request.batch_rows)]
+
+    def query(self, sql: str, types: Sequence[pa.DataType], is_large: bool = False) -> Batches:
+        self._limit_memory(_QUERY_MEGABYTES)
+        return self._batches(sql, max(256, (1 << 19) // len(types)))
+
+    def close(self) -> None:
+        with self._cleanup, suppress(duckdb.Error):
+            if self._began:
+                self.connection.execute("ROLLBACK")
+
+
+class DuckRelation(Source):
+    """Read through the relation's own methods, which leave no view behind in its connection."""
+
+    def __init__(self, relation: duckdb.DuckDBPyRelation, where: str | None) -> None:
+        with duckdb_errors():
+            self._relation = relation.filter(parenthesised(where)) if where else relation
+            self.schema = self._relation.limit(0).to_arrow_table().schema
+        # Its connection may write between two passes, and streamreg cannot open a transaction on it.
+        self.repeatable = False
+
+    def parts(self, request: Request) -> list[Batches]:
+        return [_stream(self._relation.project(", ".join(map(DUCKDB.quote, request.columns))), request.batch_rows)]

@@ -1,0 +1,105 @@
+"""From a URL to a SQLAlchemy engine, and from a driver's failure to a message with no password in it."""
+
+import importlib.util
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from streamreg.errors import SourceError, StreamregError
+from streamreg.secrets import SECRET_KEY, redact
+from streamreg.sources.base import first_line
+from streamreg.sqlgen.dialects import DIALECTS, MARIADB, Dialect
+
+# For a URL that names no driver: the drivers in order of preference, with their modules, and the extra to install.
+_MYSQL = ({"mysqldb": "MySQLdb", "pymysql": "pymysql"}, "mysql")
+_DRIVERS = {
+    "postgresql": ({"psycopg": "psycopg", "psycopg2": "psycopg2"}, "postgresql"),
+    "mysql": _MYSQL,
+    "mariadb": _MYSQL,
+}
+
+
+def parse_url(text: str | sa.URL) -> sa.URL:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        url = None
+    if url is None or "@" in f"{url.host}{'' if url.host is None else url.database}":
+        raise SourceError(
+            "The database URL is malformed. Write it as dialect://user:password@host/database, "
+            "with @ and / in the password as %40 and %2F."
+        )
+    return url.set(drivername="postgresql") if url.drivername == "postgres" else url
+
+
+def url_secrets(url: sa.URL) -> list[str]:
+    named = [value for key, value in url.query.items() if re.fullmatch(SECRET_KEY, key, re.IGNORECASE)]
+    return [str(secret) for secret in (url.password, *named) if secret]
+
+
+def create_engine(url: sa.URL) -> sa.Engine:
+    drivers, extra = _DRIVERS.get(url.get_backend_name(), ({}, None))
+    installed = [driver for driver, module in drivers.items() if importlib.util.find_spec(module)]
+    if "+" not in url.drivername and installed:
+        url = url.set(drivername=f"{url.drivername}+{installed[0]}")
+    try:
+        return sa.create_engine(url, poolclass=sa.NullPool)
+    except (ImportError, sa.exc.NoSuchModuleError) as error:
+        remedy = (
+            f"Install it, or streamreg's [{extra}] extra."
+            if extra
+            else "Install its SQLAlchemy dialect, or check the URL."
+        )
+        raise SourceError(f"The driver for {url.drivername} is missing ({first_line(error)}). {remedy}") from None
+
+
+def sqlite_engine(path: str, read_only: bool) -> sa.Engine:
+    def connect() -> sqlite3.Connection:
+        uri = f"{Path(path).absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
+        connection = sqlite3.connect(uri, uri=True, check_same_thread=False)
+        connection.set_progress_handler(lambda: 0, 1_000_000)  # lets Ctrl-C into a long query
+        return connection
+
+    return sa.create_engine(sa.URL.create("sqlite", database=path), creator=connect, poolclass=sa.NullPool)
+
+
+def dialect_of(connection: sa.Connection) -> Dialect:
+    driver = connection.dialect
+    if getattr(driver, "is_mariadb", False):
+        return MARIADB
+    if driver.name in DIALECTS and driver.name != "duckdb":
+        return DIALECTS[driver.name]
+    preparer = driver.identifier_preparer
+
+    def quote(name: str) -> str:
+        closing = preparer.final_quote
+        return preparer.initial_quote + name.replace(closing, closing * 2) + closing
+
+    return Dialect(driver.name, quote=quote)
+
+
+@contextmanager
+def driver_errors(url: sa.URL, doing: str, kind: type[StreamregError] = SourceError) -> Iterator[None]:
+    """Drivers raise many types, and any of them may repeat the URL."""
+    try:
+        yield
+        return
+    except StreamregError:
+        raise
+    except Exception as error:
+        reason = first_line(getattr(error, "orig", None) or error)
+    if reason == "interrupted":
+        raise KeyboardInterrupt
+    remedy = (
+        "Check the address, the credentials and that the server is up"
+        if doing == "connect to"
+        else "Check the table, the SQL and the connection"
+    )
+    if "is locked" in reason:
+        remedy = "Another program is writing to it; wait until it has finished"
+    # Raised out here, so that the driver's own error is not attached to it.
+    raise kind(redact(f"Cannot {doing} the {url.get_backend_name()} database: {reason}. {remedy}.", url_secrets(url)))

@@ -1,0 +1,114 @@
+"""Users' SQL over sources that have no SQL engine of their own. DuckDB runs it."""
+
+import re
+import threading
+from dataclasses import replace
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from streamreg.arrays import Array, raw_values, to_arrow
+from streamreg.errors import SourceError
+from streamreg.sources.base import Batches, Request, Source
+from streamreg.sources.duck import DuckDatabase, duckdb_errors
+from streamreg.sources.table import SqlTable, is_volatile, parenthesised
+
+DATA = "data"  # what a query calls the file or frame
+
+
+def _mentioned(schema: pa.Schema, sql: str) -> list[str]:
+    """At least the columns that the SQL uses."""
+    text = sql.casefold().replace('""', '"')
+    names = [name for name in schema.names if name and re.search(rf"(?<!\w){re.escape(name.casefold())}(?!\w)", text)]
+    return schema.names if re.search(r"\bcolumns\s*\(", text) else names or schema.names[:1]
+
+
+class Filtered(Source):
+    """`where`, batch by batch. Only the condition's own columns pass through DuckDB."""
+
+    def __init__(self, source: Source, where: str, engine: Any = None) -> None:
+        self._source, self._where = source, where
+        self.files, self.cheap_to_read = source.files, source.cheap_to_read
+        self.repeatable = source.repeatable and not is_volatile(where)
+        self._tested = _mentioned(source.schema, where)
+        self._engine = engine or duckdb.connect(config={"threads": 1})
+        self._cursors = threading.local()
+        if engine is None:
+            self._engine.execute("SET GLOBAL TimeZone = 'UTC'")
+
+    @property
+    def schema(self) -> pa.Schema:  # type: ignore[override]
+        return self._source.schema
+
+    def _passing(self, batch: pa.RecordBatch) -> Array:
+        if not hasattr(self._cursors, "cursor"):
+            self._cursors.cursor = self._engine.cursor()
+        with duckdb_errors():
+            rows = self._cursors.cursor.from_arrow(batch.select(self._tested))
+            verdict = rows.project(f"{parenthesised(self._where)} IS TRUE").to_arrow_table().column(0)
+        if len(verdict) != batch.num_rows or re.search(r"\bover\s*\(", self._where, re.IGNORECASE):
+            raise SourceError("`where` must test each row by itself. For aggregates and windows, use `query`.")
+        return raw_values(verdict.combine_chunks())
+
+    def parts(self, request: Request) -> list[Batches]:
+        columns = list(dict.fromkeys([*request.columns, *self._tested]))
+        wider = replace(request, columns=columns, exact=request.exact.union(self._tested))
+        return [self._filtered(part, len(request.columns)) for part in self._source.parts(wider)]
+
+    def _filtered(self, part: Batches, width: int) -> Batches:
+        for batch in part:
+            passing = np.flatnonzero(self._passing(batch)) if batch.num_rows else np.zeros(0, np.int64)
+            kept = batch.select(range(width))
+            if len(passing):
+                yield kept if len(passing) == batch.num_rows else kept.take(to_arrow(passing))
+
+    def guessed(self) -> list[str]:
+        return self._source.guessed()
+
+    def as_sql(self) -> SqlTable | None:
+        table = self._source.as_sql()
+        if table is not None:
+            table.where, table.is_volatile = self._where, is_volatile(self._where)
+        return table
+
+    def of_files(self, files: tuple[str, ...]) -> Source | None:
+        subset = self._source.of_files(files)
+        return subset and Filtered(subset, self._where, self._engine)
+
+    def close(self) -> None:
+        self._engine.close()
+        self._source.close()
+
+
+def queried(source: Source, query: str, where: str | None, batch_rows: int) -> Source:
+    """`query`, in which the source is the table `data`."""
+    if (table := source.as_sql()) is not None:
+        database, rows = table.database, f"SELECT * FROM {table.relation}"
+    else:
+        source.settle_types(batch_rows)
+        database, rows = DuckDatabase.in_memory(), "SELECT * FROM streamreg_rows"
+        database.connection.register("streamreg_rows", _Replayed(source, batch_rows))
+    database.files = source.files
+    result = SqlTable(database, query=f"WITH {DATA} AS ({rows}) SELECT * FROM {parenthesised(query)}", where=where)
+    result.repeatable &= source.repeatable
+    result.cheap_to_read = source.cheap_to_read
+    return result
+
+
+class _Replayed:
+    """A source as an Arrow stream that starts afresh each time that DuckDB scans it."""
+
+    def __init__(self, source: Source, batch_rows: int) -> None:
+        self._source = source
+        self._request = Request(source.schema.names, frozenset(source.schema.names), batch_rows, ordered=True)
+
+    def __arrow_c_schema__(self) -> Any:
+        return self._source.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        def batches() -> Batches:
+            yield from self._source.parts(self._request)[0]
+
+        return pa.RecordBatchReader.from_batches(self._source.schema, batches()).__arrow_c_stream__()

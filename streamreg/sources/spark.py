@@ -1,0 +1,39 @@
+"""A Spark DataFrame as a source. Its rows stay on the executors: see `scan.spark`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pyspark.errors import PySparkException
+from pyspark.sql.pandas.types import to_arrow_schema
+
+from streamreg.errors import SourceError, StreamregError
+from streamreg.sources.base import Source, first_line
+
+
+@contextmanager
+def spark_errors() -> Iterator[None]:
+    try:
+        yield
+    except StreamregError:
+        raise
+    except Exception as error:
+        if not isinstance(error, PySparkException) and not type(error).__module__.startswith("py4j"):
+            raise
+        raise SourceError(
+            f"Spark could not run the job: {first_line(error)}. See the error that caused this one."
+        ) from error
+
+
+class SparkFrame(Source):
+    is_distributed = True
+
+    def __init__(self, frame: Any, where: str | None) -> None:
+        with spark_errors():
+            self.frame = frame.where(where) if where else frame
+            self.schema = to_arrow_schema(self.frame.schema)
+
+    def selected(self, columns: list[str]) -> Any:
+        """Renamed by position, since Spark reads dots and backticks in a name as syntax."""
+        renamed = self.frame.toDF(*(f"c{position}" for position in range(len(self.schema))))
+        return renamed.select(*(f"c{self.schema.names.index(name)}" for name in columns))

@@ -1,0 +1,268 @@
+"""Every difference between vendors."""
+
+import datetime as dt
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Any
+
+from streamreg.errors import UsageError
+from streamreg.formula.kinds import Kind
+
+
+def _enclosed(opening: str, closing: str) -> Callable[[str], str]:
+    return lambda text: opening + text.replace(closing, closing * 2) + closing
+
+
+def _backslashed(opening: str, quote: str) -> Callable[[str], str]:
+    def write(text: str) -> str:
+        for raw, escaped in (("\\", "\\\\"), (quote, "\\" + quote), ("\n", "\\n"), ("\r", "\\r")):
+            text = text.replace(raw, escaped)
+        return opening + text + quote
+
+    return write
+
+
+_standard_text = _enclosed("'", "'")
+
+
+def _postgresql_text(text: str) -> str:
+    # An E'' string means the same whatever standard_conforming_strings says.
+    return "E" + _standard_text(text.replace("\\", "\\\\")) if "\\" in text else _standard_text(text)
+
+
+def _mysql_text(text: str) -> str:
+    # Whether a backslash escapes depends on sql_mode, so it is never written.
+    return f"_utf8mb4 X'{text.encode().hex()}'" if "\\" in text or "\0" in text else _standard_text(text)
+
+
+def _extract(weekday: str, hour: str = "EXTRACT(HOUR FROM {0})") -> dict[str, str]:
+    parts = {part: f"EXTRACT({part.upper()} FROM {{0}})" for part in ("year", "month")}
+    return {**parts, "weekday": weekday, "hour": hour, "date": "CAST({0} AS DATE)"}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """In the templates, {0} is a column or an expression."""
+
+    name: str
+    tested: bool = False  # run against a real server
+    quote: Callable[[str], str] = _enclosed('"', '"')
+    text: Callable[[str], str] = _standard_text
+    double: str = "DOUBLE PRECISION"
+    ln: str = "LN"
+    greatest: str = "GREATEST"
+    count: str = "COUNT"
+    truth: str = "{0}"  # a boolean column as a condition
+    utc: str = "{0}"  # a zoned timestamp as a plain one in UTC
+    timestamp: str = "CAST({0} AS TIMESTAMP)"  # a date as a timestamp
+    days: str = ""  # a plain timestamp or a duration as days; empty where the dialect has no SQL forms
+    date_parts: Mapping[str, str] = field(default_factory=dict)
+    is_nan: str | None = None
+    not_a_number: str | None = None  # true where a numeric column holds something else
+    exact_text: str = "{0}"  # text that equals and groups byte for byte
+    exact_date: str = "{0}"
+    exact_timestamp: str = "{0}"
+    typed_literal: str = "{kind} {text}"
+    bytes_literal: str = "X'{0}'"
+    booleans: tuple[str, str] = ("FALSE", "TRUE")
+    limit: str = "SELECT {columns} FROM {relation} LIMIT {count}"
+    fence: str = ""  # keeps a subquery's expressions from being computed again at each use
+    select_limit: int = 1000
+    has_values: bool = False  # VALUES as the body of a WITH
+    row_hash: Callable[[list[tuple[str, bool]]], str] | None = None  # of (expression, is text) pairs
+    transactional_ddl: bool = True
+
+    def to_double(self, sql: str) -> str:
+        return f"CAST({sql} AS {self.double})"
+
+    def number(self, value: float) -> str:
+        if not math.isfinite(value):
+            return self.to_double("NULL" if math.isnan(value) else f"'{'-' * (value < 0)}Infinity'")
+        # With an exponent, no engine takes it for a decimal.
+        written = repr(float(value))
+        written += "" if "e" in written else "e0"
+        return f"({written})" if written.startswith("-") else written
+
+    def literal(self, value: Any) -> str:
+        if value is None:
+            return "NULL"
+        if isinstance(value, bool):
+            return self.booleans[value]
+        if isinstance(value, float):
+            return self.number(value)
+        if isinstance(value, int | Decimal):
+            return format(value, "f") if isinstance(value, Decimal) else str(value)
+        if isinstance(value, bytes):
+            return self.bytes_literal.format(value.hex())
+        if isinstance(value, dt.date | dt.time):
+            kind = "TIMESTAMP" if isinstance(value, dt.datetime) else "DATE" if isinstance(value, dt.date) else "TIME"
+            return self.typed_literal.format(kind=kind, text=self.text(str(value)))
+        return self.text(str(value))
+
+    def plain_timestamp(self, sql: str, kind: Kind) -> str:
+        return {Kind.ZONED: self.utc, Kind.DATE: self.timestamp}.get(kind, "{0}").format(sql)
+
+    def first_rows(self, columns: str, relation: str, count: int) -> str:
+        return self.limit.format(columns=columns, relation=relation, count=count)
+
+
+def _listed(values: list[tuple[str, bool]]) -> str:
+    return ", ".join(sql for sql, _ in values)
+
+
+def _duckdb_hash(values: list[tuple[str, bool]]) -> str:
+    return f"hash(hash({_listed(values)}))"
+
+
+def _postgresql_hash(values: list[tuple[str, bool]]) -> str:
+    # A record's hash is linear in its fields', so without the outer hash a swap between two rows would cancel.
+    # The seed keeps NULL and 0 apart.
+    return f"hashint8extended(hash_record_extended(ROW({_listed(values)}), 7919), 7919)"
+
+
+def _mysql_hash(values: list[tuple[str, bool]]) -> str:
+    fields = ", ".join(
+        f"IFNULL(HEX({sql}), 'n')" if is_text else f"IFNULL(CAST({sql} AS CHAR), 'n')" for sql, is_text in values
+    )
+    return f"CAST(CONV(LEFT(MD5(CONCAT_WS(',', {fields})), 15), 16, 10) AS UNSIGNED)"
+
+
+DUCKDB = Dialect(
+    "duckdb",
+    tested=True,
+    double="DOUBLE",
+    utc="make_timestamp(epoch_us({0}))",
+    days="(epoch_us({0}) / 86400e6)",
+    date_parts=_extract("EXTRACT(ISODOW FROM {0})"),
+    is_nan="isnan({0})",
+    exact_text='(CAST({0} AS VARCHAR) COLLATE "binary")',
+    bytes_literal="from_hex('{0}')",
+    select_limit=20_000,
+    has_values=True,
+    row_hash=_duckdb_hash,
+)
+POSTGRESQL = Dialect(
+    "postgresql",
+    tested=True,
+    text=_postgresql_text,
+    utc="({0} AT TIME ZONE 'UTC')",
+    days="(date_part('epoch', {0}) / 86400)",
+    date_parts=_extract("EXTRACT(ISODOW FROM {0})"),
+    is_nan="{0} = 'NaN'",
+    exact_text='(CAST({0} AS TEXT) COLLATE "C")',
+    bytes_literal="decode('{0}', 'hex')",
+    select_limit=1600,
+    fence=" OFFSET 0",
+    has_values=True,
+    row_hash=_postgresql_hash,
+)
+MARIADB = Dialect(
+    "mariadb",
+    tested=True,
+    quote=_enclosed("`", "`"),
+    text=_mysql_text,
+    double="DOUBLE",
+    timestamp="CAST({0} AS DATETIME)",
+    days="(TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', {0}) / 86400e6)",
+    date_parts=_extract("(WEEKDAY({0}) + 1)"),
+    exact_text="(CONVERT({0} USING utf8mb4) COLLATE utf8mb4_nopad_bin)",
+    select_limit=1000,
+    has_values=True,
+    row_hash=_mysql_hash,
+    transactional_ddl=False,
+)
+MYSQL = replace(
+    MARIADB,
+    name="mysql",
+    tested=False,
+    has_values=False,
+    exact_text="(CONVERT({0} USING utf8mb4) COLLATE utf8mb4_0900_bin)",
+)
+SQLITE = Dialect(
+    "sqlite",
+    tested=True,
+    double="REAL",
+    greatest="MAX",
+    timestamp="{0}",
+    days="((strftime('%s', {0}) + (strftime('%f', {0}) - strftime('%S', {0}))) / 86400e0)",
+    date_parts={
+        "year": "CAST(strftime('%Y', {0}) AS INTEGER)",
+        "month": "CAST(strftime('%m', {0}) AS INTEGER)",
+        "weekday": "((strftime('%w', {0}) + 6) % 7 + 1)",
+        "hour": "CAST(strftime('%H', {0}) AS INTEGER)",
+        "date": "date({0})",
+    },
+    not_a_number="typeof({0}) IN ('text', 'blob')",
+    exact_text="(CAST({0} AS TEXT) COLLATE BINARY)",
+    exact_date="date({0})",
+    exact_timestamp="replace(strftime('%Y-%m-%d %H:%M:%f000', {0}), '.000000', '')",
+    typed_literal="{text}",
+    booleans=("0", "1"),
+    select_limit=1900,
+    has_values=True,
+)
+MSSQL = Dialect(
+    "mssql",
+    quote=_enclosed("[", "]"),
+    text=_enclosed("N'", "'"),
+    double="FLOAT",
+    ln="LOG",
+    count="COUNT_BIG",
+    truth="{0} = 1",
+    utc="CAST({0} AT TIME ZONE 'UTC' AS DATETIME2)",
+    timestamp="CAST({0} AS DATETIME2)",
+    days="(DATEDIFF_BIG(MICROSECOND, '1970-01-01', {0}) / 86400e6)",
+    date_parts={
+        **{part: f"DATEPART({part.upper()}, {{0}})" for part in ("year", "month", "hour")},
+        "weekday": "((DATEPART(WEEKDAY, {0}) + @@DATEFIRST + 5) % 7 + 1)",
+        "date": "CAST({0} AS DATE)",
+    },
+    exact_text="(CAST({0} AS NVARCHAR(4000)) COLLATE Latin1_General_100_BIN2)",
+    typed_literal="{text}",
+    bytes_literal="0x{0}",
+    booleans=("0", "1"),
+    limit="SELECT TOP {count} {columns} FROM {relation}",
+    select_limit=4000,
+    row_hash=lambda values: (
+        f"CAST(CAST(HASHBYTES('MD5', CONCAT_WS(',', '', {_listed(values)})) AS BINARY(4)) AS BIGINT)"
+    ),
+)
+SNOWFLAKE = Dialect(
+    "snowflake",
+    text=_backslashed("'", "'"),
+    double="DOUBLE",
+    utc="CAST(CONVERT_TIMEZONE('UTC', {0}) AS TIMESTAMP_NTZ)",
+    timestamp="CAST({0} AS TIMESTAMP_NTZ)",
+    days="(DATE_PART(EPOCH_MICROSECOND, {0}) / CAST(86400e6 AS DOUBLE))",
+    date_parts=_extract("DAYOFWEEKISO({0})"),
+    is_nan="{0} = 'NaN'",
+    exact_text="COLLATE(CAST({0} AS VARCHAR), '')",
+    row_hash=lambda values: f"HASH({_listed(values)})",
+    transactional_ddl=False,
+)
+BIGQUERY = Dialect(
+    "bigquery",
+    quote=_backslashed("`", "`"),
+    text=_backslashed("'", "'"),
+    double="FLOAT64",
+    utc="DATETIME({0})",
+    timestamp="CAST({0} AS DATETIME)",
+    days="(UNIX_MICROS(TIMESTAMP({0})) / 86400e6)",
+    date_parts=_extract("(MOD(EXTRACT(DAYOFWEEK FROM {0}) + 5, 7) + 1)"),
+    is_nan="IS_NAN({0})",
+    exact_text="COLLATE(CAST({0} AS STRING), '')",
+    bytes_literal="FROM_HEX('{0}')",
+    select_limit=5000,
+    row_hash=lambda values: f"CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT({_listed(values)}))) AS BIGNUMERIC)",
+    transactional_ddl=False,
+)
+
+DIALECTS = {each.name: each for each in (DUCKDB, POSTGRESQL, MARIADB, MYSQL, SQLITE, MSSQL, SNOWFLAKE, BIGQUERY)}
+
+
+def named_dialect(name: str) -> Dialect:
+    if name not in DIALECTS:
+        raise UsageError(f"streamreg writes SQL for {', '.join(DIALECTS)}, not for {name!r}. Stream the rows instead.")
+    return DIALECTS[name]

@@ -1,0 +1,1 @@
+"""Mergeable statistics and the algebra on them. No SQL and no I/O."""

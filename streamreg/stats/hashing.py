@@ -1,0 +1,46 @@
+"""A hash of each row's values that is the same in every process, and for 1 and 1.0."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.arrays import Array, decoded, null_mask, plain, raw_values
+from streamreg.stats.levels import as_integers, canonical_type
+
+_MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
+
+
+def _bits(column: pa.Array | Array) -> Array:
+    if isinstance(column, np.ndarray):
+        return (column + 0.0).view(np.uint64)
+    kind = canonical_type(plain(column).type)
+    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+        values = decoded(column).cast(kind)
+        return as_integers(values if pa.types.is_temporal(kind) else values.cast(pa.float64(), safe=False)).view(
+            np.uint64
+        )
+    coded = plain(column).dictionary_encode()
+    digests = [
+        hashlib.blake2b(str(value).encode(), digest_size=8).digest() for value in (*coded.dictionary.to_pylist(), None)
+    ]
+    index, nulls = raw_values(coded.indices), null_mask(coded.indices)
+    return np.frombuffer(b"".join(digests), "<u8").take(
+        index if nulls is None else np.where(nulls, -1, index.astype(np.int64))
+    )
+
+
+def hash_rows(columns: Sequence[pa.Array | Array], size: int, seed: int = 0) -> Array:
+    state = np.full(size, (seed * 2 + 1) * 0x9E3779B97F4A7C15 % 2**64, np.uint64)
+    scratch = np.empty_like(state)
+    for column in (*columns, None, None):
+        if column is not None:
+            state ^= _bits(column)
+        state ^= np.right_shift(state, 32, out=scratch)
+        state *= _MULTIPLIER
+    return state
+
+
+def buckets(hashes: Array, count: int) -> Array:
+    return (((hashes >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32)).view(np.int64)

@@ -1,0 +1,145 @@
+"""Answers from the statistics alone, against statsmodels and scikit-learn."""
+
+import formulaic
+import numpy as np
+import pytest
+import statsmodels.formula.api as smf
+from pytest import approx
+from sklearn import linear_model
+from sklearn.preprocessing import StandardScaler
+from statsmodels.stats.anova import anova_lm
+from statsmodels.stats.outliers_influence import variance_inflation_factor
+
+import streamreg as sr
+from streamreg.stats.hashing import buckets, hash_rows
+from tests.support import assert_fits_agree, sample
+
+FRAME = sample()
+FORMULA = "y ~ a + b + x + z + d + year + a:x"
+MATRIX = formulaic.model_matrix(FORMULA, FRAME).rhs.to_numpy(float)
+
+
+@pytest.fixture(scope="module")
+def fit(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "m.sreg"
+    sr.fit(FORMULA, FRAME).save(path)
+    return sr.load(path)
+
+
+@pytest.mark.parametrize("kind", [1, 2])
+def test_anova(fit, kind):
+    formula = "y ~ a * b + x" if kind == 2 else "y ~ a + b + x + z"  # patsy puts categories first
+    for ours in (sr.fit(formula, FRAME), *([fit] if kind == 2 else [])):
+        found = ours.anova(kind).to_pandas().set_index("term").rename(index={"Residuals": "Residual"})
+        expected = anova_lm(smf.ols(ours.formula, FRAME).fit(), typ=kind).loc[
+            found.index, ["df", "sum_sq", "F", "PR(>F)"]
+        ]
+        assert found[["df", "sum_sq", "statistic", "p_value"]].to_numpy() == approx(
+            expected.to_numpy(), rel=1e-7, abs=0, nan_ok=True
+        )
+
+
+@pytest.mark.parametrize("vcov", ["iid", "HC1"])
+@pytest.mark.parametrize(
+    "hypothesis", ["x = 0", "x = -z, 2*d - year = 1.5", "a[T.south] = a[T.west] = 0", "Intercept + 2003*year"]
+)
+def test_wald(hypothesis, vcov):
+    expected = smf.ols(FORMULA, FRAME).fit(cov_type=vcov.replace("iid", "nonrobust"), use_t=True).f_test(hypothesis)
+    found = sr.fit(FORMULA, FRAME, vcov=vcov).wald(hypothesis)
+    assert [found.statistic, found.df, found.p_value] == approx(
+        [expected.fvalue, expected.df_num, expected.pvalue], rel=1e-6, abs=0
+    )
+
+
+def test_wald_of_a_term_and_its_refusals(fit):
+    assert fit.wald("a") == fit.wald(["a[T.south]", "a[T.west]"])
+    for hypothesis, message in (
+        ("xx = 0", "no coefficient 'xx'"),
+        ("x = 0, 2*x = 0", "follows from"),
+        ("x =", "Cannot read"),
+    ):
+        with pytest.raises(sr.StreamregError, match=message):
+            fit.wald(hypothesis)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ 0 + b + z", "y ~ a:x", "d ~ a + x", "y ~ 1", 'y ~ C(a, ref="west")'])
+def test_a_submodel_equals_a_fresh_fit(fit, formula):
+    assert_fits_agree(fit.submodel(formula), sr.fit(formula, FRAME))
+
+
+def test_a_submodel_keeps_the_rows():
+    frame = FRAME.assign(z=FRAME.z.mask(FRAME.f == 1))
+    whole = sr.fit("y ~ x + z", frame)
+    assert dict(whole.submodel("y ~ x").coef) == approx(dict(sr.fit("y ~ x", frame.dropna()).coef))
+    with pytest.raises(sr.DataError, match="same rows"):
+        whole.compare(sr.fit("y ~ x", frame))
+    with pytest.raises(sr.UsageError, match="lacks"):
+        whole.submodel("y ~ x:z")
+
+
+def test_nested_models(fit):
+    expected = smf.ols(FORMULA, FRAME).fit().compare_f_test(smf.ols("y ~ x + z + d", FRAME).fit())
+    found = fit.compare("y ~ x + z + d")
+    assert [found.statistic, found.p_value, found.df] == approx(expected)
+    with pytest.raises(sr.UsageError, match="not nested"):
+        fit.submodel("y ~ x + z").compare(fit.submodel("y ~ d"))
+
+
+def test_inflation_and_standardized(fit):
+    assert fit.vif()["vif"].to_pylist() == approx(
+        [variance_inflation_factor(MATRIX, at) for at in range(1, MATRIX.shape[1])]
+    )
+    expected = linear_model.LinearRegression().fit(
+        StandardScaler().fit_transform(MATRIX[:, 1:]), FRAME.y / FRAME.y.std(ddof=0)
+    )
+    assert fit.standardized()["estimate"].to_pylist() == approx(expected.coef_)
+
+
+def oracle(penalty, alpha):
+    if penalty == "ridge":
+        return linear_model.Ridge(alpha)
+    return linear_model.ElasticNet(alpha, l1_ratio=1 if penalty == "lasso" else 0.5, tol=1e-14, max_iter=100_000)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("penalty", ["ridge", "lasso", "elastic_net"])
+def test_penalties(penalty, weights):
+    path = sr.fit(FORMULA, FRAME, weights=weights).penalize(penalty, 8)
+    for alpha, fit in zip(path.alphas, path, strict=True):
+        expected = oracle(penalty, alpha).fit(MATRIX[:, 1:], FRAME.y, FRAME.w if weights else None)
+        assert list(fit.coef.values()) == approx([expected.intercept_, *expected.coef_], rel=1e-7, abs=1e-8)
+        assert sr.predict(fit, FRAME).read_all()["prediction"].to_numpy() == approx(expected.predict(MATRIX[:, 1:]))
+        assert fit.tidy()["p_value"].null_count == len(fit.coef)
+    assert path.tidy()["estimate"].to_pylist()[-len(fit.coef) :] == approx(list(fit.coef.values()))
+    assert "no classical errors" in str(fit)
+
+
+def test_a_standardized_lasso_with_collinear_columns():
+    frame = FRAME.assign(total=FRAME.x + FRAME.z, none=0.3)
+    columns = StandardScaler().fit_transform(frame[["x", "z", "total", "none", "d"]])
+    fit = sr.fit("y ~ x + z + total + none + d", frame).penalize("lasso", 0.01, standardize=True)[0]
+    assert sr.predict(fit, frame).read_all()["prediction"].to_numpy() == approx(
+        oracle("lasso", 0.01).fit(columns, frame.y).predict(columns)
+    )
+
+
+@pytest.mark.parametrize("penalty", [None, "lasso", "ridge"])
+def test_cross_validation(penalty):
+    result = sr.cross_validate(FORMULA, FRAME, folds=4, cluster="firm", seed=3, penalty=penalty, alphas=5)
+    fold = buckets(hash_rows([FRAME.firm.to_numpy(float)], len(FRAME), 3), 4)
+    expected = []
+    for alpha in result.path.alphas if penalty else [None]:
+        model, errors = oracle(penalty, alpha) if penalty else linear_model.LinearRegression(), np.zeros(len(FRAME))
+        for held in (fold == each for each in range(4)):
+            errors[held] = FRAME.y[held] - model.fit(MATRIX[~held, 1:], FRAME.y[~held]).predict(MATRIX[held, 1:])
+        expected.append(np.mean(errors**2))
+    assert result.glance()["mse"].to_pylist() == approx(expected)
+    assert result.mse == approx(min(expected))
+    assert "4-fold" in str(result)
+
+
+def test_folds_depend_on_the_seed_and_nothing_else(store):
+    options = {"batch_rows": 77, **store.rows}
+    found = sr.cross_validate(FORMULA, store.put(FRAME[::-1]).source, **options).folds()
+    assert found["mse"].to_pylist() == approx(sr.cross_validate(FORMULA, FRAME).folds()["mse"].to_pylist())
+    assert found["weight"] != sr.cross_validate(FORMULA, FRAME, seed=1).folds()["weight"]

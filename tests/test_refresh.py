@@ -1,0 +1,190 @@
+"""After any refresh, the model equals a fresh fit."""
+
+import datetime as dt
+import os
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+
+import streamreg as sr
+from tests.support import assert_fits_agree, assert_matches, sample
+
+FRAME = sample(400)[["y", "x", "a", "b", "w", "firm"]].assign(id=range(400), day=np.arange(400) // 40)
+FORMULA = "y ~ x + a"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "m.sreg"
+
+
+def _edits(generator, step):
+    row, other, day = generator.randrange(400), generator.randrange(400), generator.randrange(12)
+    columns = "y, x, a, b, w, firm, id, day"
+    return [
+        f"INSERT INTO t ({columns}) SELECT y + 1, x, a, b, w, firm, id + 1000, {day} FROM t WHERE id % 40 = {row % 40}",
+        f"INSERT INTO t ({columns}) SELECT {columns} FROM t WHERE id = {row} UNION ALL SELECT {columns} FROM t WHERE id = {row}",
+        f"UPDATE t SET x = CASE WHEN id = {row} THEN {FRAME.x[row ^ 1]} ELSE {FRAME.x[row]} END WHERE id IN ({row}, {row ^ 1})",
+        f"UPDATE t SET day = {generator.choice(['NULL', day])} WHERE id IN ({row}, {other})",
+        f"UPDATE t SET x = {generator.choice(['NULL', 0])} WHERE id = {row} OR x IS NULL",
+        f"UPDATE t SET a = '{generator.choice(['aaa', 'North', 'zed'])}' WHERE id % 25 = {step}",
+        "DELETE FROM t WHERE a IN ('aaa', 'North')",
+        f"DELETE FROM t WHERE day = {day}",
+    ]
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w", "by": "b"}, {"cluster": "firm", "window": 6}], ids=str)
+def test_a_random_history(database, path, options):
+    generator = random.Random(len(options))
+    database.put(FRAME)
+    for step in range(16):
+        result = sr.refresh(path, FORMULA, database.source, partition="day", **options)
+        rows = database.sql("SELECT * FROM t")
+        if "window" in options:
+            rows = rows[rows.day.isin(sorted(rows.day.dropna().unique())[-6:])]
+        expected = (sr.fit_by if "by" in options else sr.fit)(
+            FORMULA, rows, **{key: value for key, value in options.items() if key != "window"}
+        )
+        assert_fits_agree(result.fit, expected)
+        assert_fits_agree(sr.load(path), expected)
+        database.sql(_edits(generator, step)[step % 8])
+
+
+def test_only_what_changed_is_read(database, path):
+    def refresh(**options):
+        changes = sr.refresh(path, FORMULA, database.source, partition="day", **options).changes
+        return changes.added, changes.changed, changes.removed, changes.rows_read
+
+    has_hashes = database.put(FRAME).kind != "sqlite"
+    assert refresh() == (list(range(10)), [], [], 400)
+    assert refresh() == ([], [], [], 0 if has_hashes else 400)
+    database.sql(
+        f"UPDATE t SET x = {FRAME.x[80] + FRAME.x[81]} - x WHERE id IN (80, 81)", "UPDATE t SET day = 10 WHERE day = 0"
+    )
+    assert refresh() == ([10], [2], [0], 80 if has_hashes else 400)
+    database.sql("UPDATE t SET y = 0 WHERE id IN (50, 399)", "UPDATE t SET day = 11 + id % 3 WHERE day = 10")
+    assert refresh(lookback=1) == ([11, 12, 13], [9], [10], 80)
+    assert refresh()[:3] == ([], [1], [])
+
+
+def test_swapped_integers_are_noticed(database, path):
+    database.put({"day": [1] * 4, "x": [1, 2, 3, 4], "y": [2, 3, 5, 6]})
+    sr.refresh(path, "y ~ x", database.source, partition="day")
+    database.sql("UPDATE t SET x = 5 - x")
+    assert sr.refresh(path, "y ~ x", database.source, partition="day").fit.coef["x"] == approx(-1.4)
+
+
+@pytest.mark.parametrize("partition", ["at", "month(at)", "name"])
+def test_timestamps_expressions_and_text_as_partitions(database, path, partition):
+    frame = FRAME.assign(
+        at=[dt.datetime(2024, 1, 1) + dt.timedelta(hours=7 * row) for row in range(400)],
+        name=FRAME.day.map("it's {}%".format),
+    )
+    key = {"at": frame["at"].dt.date, "month(at)": frame["at"].dt.month, "name": frame.name}[partition]
+    for rows in (300, 400):
+        result = sr.refresh(
+            path, "y ~ x | b", database.put(frame[:rows]).source, partition=partition, window=2, lookback=0
+        )
+    assert result.changes.added == sorted(set(key) - set(key[:300]))
+    assert_fits_agree(result.fit, sr.fit("y ~ x | b", frame[key.isin(sorted(set(key))[-2:])]))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"partition": "day", "window": 3}, {"window": 3, "vcov": "HC1"}, {"where": "x > 0"}], ids=str
+)
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_files(tmp_path, path, suffix, options):
+    (folder := tmp_path / "rows").mkdir()
+    parts = {}
+
+    def put(number, rows):
+        parts[number], file = rows, folder / f"part-{number}.{suffix}"
+        times = file.stat() if file.exists() else None
+        getattr(rows, f"to_{suffix}")(file, index=False)
+        if times:
+            os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+
+    def check():
+        result = sr.refresh(path, FORMULA, folder, **options)
+        rows = pd.concat([parts[number] for number in sorted(parts)[-options.get("window", 0) :]])
+        assert_fits_agree(result.fit, sr.fit(FORMULA, rows, vcov=options.get("vcov"), where=options.get("where")))
+        return [
+            [os.path.basename(name) for name in names]
+            for names in (result.changes.added, result.changes.changed, result.changes.removed)
+        ]
+
+    for day in range(9):
+        put(day + 2, FRAME[FRAME.day == day])
+    check()
+    assert check() == [[], [], []]
+    put(11, FRAME[FRAME.day == 9])
+    put(10, parts[10].assign(x=parts[10].x.to_numpy()[::-1]))
+    (folder / f"part-2.{suffix}").unlink()
+    del parts[2]
+    assert check() == [[f"part-{number}.{suffix}"] for number in (11, 10, 2)]
+
+
+def test_coefficients_over_time(path):
+    frame = FRAME.assign(a=FRAME.a.mask((FRAME.day > 7) & (FRAME.id % 4 == 0), "aaa"))
+    sr.refresh(path, FORMULA, frame[frame.day <= 7], partition="day", window=3)
+    result = sr.refresh(path, FORMULA, frame, partition="day", window=3)
+    assert result.changes.references == {"a": ("north", "aaa")}
+    assert "changed from north to aaa" in str(result.changes)
+    on_north = 'y ~ x + C(a, ref="north")'
+    before, after = (sr.fit(on_north, frame[frame.day.between(last - 2, last)]).coef["Intercept"] for last in (7, 9))
+    assert result.changes.moves.to_pylist()[0]["change"] == approx(after - before)
+    for window in (3, None):
+        table = sr.load(path).rolling(window).to_pandas()
+        assert table.partition.unique().tolist() == list(range(2 if window else 0, 10))
+        assert set(table.reference) == {"a = north"}
+        for last, rows in table.groupby("partition"):
+            expected = sr.fit(on_north, frame[frame.day.between(last - 2 if window else 0, last)])
+            assert rows[["estimate", "std_error"]].to_numpy().T == approx(
+                np.array([list(expected.coef.values()), list(expected.se.values())])
+            )
+
+
+def test_a_window_without_the_common_reference_is_not_compared(path):
+    frame = FRAME.assign(a=np.where(FRAME.day < 7, FRAME.a, FRAME.a.str.upper()))
+    table = sr.refresh(path, FORMULA, frame, partition="day").fit.rolling(1).to_pandas()
+    assert table[table.partition == 9].dropna(subset="estimate").term.tolist() == ["x"]
+
+
+def test_other_options_need_a_rebuild(path):
+    sr.refresh(path, FORMULA, FRAME, partition="day")
+    assert not sr.refresh(path, "y~x+a", FRAME, partition="day", threads=1).changes.rebuilt
+    before = path.read_bytes()
+    for formula, options in (
+        ("y ~ x", {}),
+        (FORMULA, {"weights": "w"}),
+        (FORMULA, {"where": "x > 0"}),
+        (FORMULA, {"partition": "b"}),
+    ):
+        with pytest.raises(sr.ModelFileError, match="--rebuild"):
+            sr.refresh(path, formula, FRAME, **{"partition": "day", **options})
+    with pytest.raises(sr.OutputError, match="refresh history"):
+        sr.fit(FORMULA, FRAME).save(path)
+    with pytest.raises(sr.DataError, match="no rows"):
+        sr.refresh(path, FORMULA, FRAME[:0], partition="day")
+    assert path.read_bytes() == before
+    assert sr.refresh(path, "y ~ x", FRAME, partition="day", rebuild=True).changes.rebuilt
+
+
+def test_merging_shards(tmp_path):
+    shards = [FRAME[FRAME.a != "north"], FRAME[FRAME.a == "north"][FRAME.columns[::-1]]]
+    for at, shard in enumerate(shards):
+        sr.fit_by(FORMULA, shard, "b", weights="w").save(tmp_path / f"{at}.sreg")
+    merged = sr.merge(tmp_path / "0.sreg", sr.load(tmp_path / "1.sreg"))
+    assert_fits_agree(merged, sr.fit_by(FORMULA, FRAME, "b", weights="w"))
+    halves = [sr.fit("y ~ x | w ~ id", part) for part in (FRAME[:200], FRAME[200:])]
+    whole = sr.fit("y ~ x | w ~ id", FRAME)
+    assert_matches(sr.merge(*halves), whole.coef, whole.se)
+    for fits, message in (
+        ([tmp_path / "0.sreg"] * 2, "twice"), ([merged, tmp_path / "1.sreg"], "twice"), ([merged, whole], "differ in the formula"),
+        ([sr.fit(FORMULA, shard, vcov="HC1") for shard in shards], "robust errors"), ([sr.fit("y ~ x | b", shard) for shard in shards], "fixed effects"),
+    ):  # fmt: skip
+        with pytest.raises(sr.UsageError, match=message):
+            sr.merge(*fits)

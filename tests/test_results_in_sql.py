@@ -1,0 +1,152 @@
+"""Tables, views and scoring SQL in real databases."""
+
+import datetime as dt
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import sqlalchemy as sa
+from pytest import approx
+
+import streamreg as sr
+from tests.support import BASE, sample
+
+pytestmark = pytest.mark.filterwarnings("ignore::streamreg.StreamregWarning")
+ODD = {"north": "o'brien \\ 100% :x", "south": 'a"b`; --'}
+FRAME = sample().replace(ODD).rename(columns={"z": "50% :z'"}).assign(total=lambda rows: rows.x + rows.v)
+FRAME["day"] = [dt.date(2024, 1, 1 + at % 3) for at in range(600)]
+FRAME.loc[::9, "b"] = None
+NEW = FRAME[:120].assign(id=range(120))
+NEW.loc[1, "x"], NEW.loc[2, "a"], NEW.loc[3, "a"], NEW.loc[4, "p"], NEW.loc[5, "total"] = None, None, "new", -1, 7
+NEW.loc[6, "firm"], NEW.loc[7, "b"], NEW.loc[8, "w"], NEW.loc[10, "y"] = 999, "maybe", None, None
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "wish"),
+    [
+        ("y ~ x * a + `50% :z'` + log(p) + year + C(day)", {"weights": "w"}, {"interval": "prediction"}),
+        ("y ~ x + v + total + a:b + C(x > 0)", {"cluster": ["firm", "year"]}, {"interval": "confidence", "level": 0.8}),
+        ("y ~ x + a + year", {"by": ["b", "day"]}, {"interval": "prediction"}),
+        ("y ~ x + a | firm", {"by": "hit"}, {"interval": "confidence"}),
+        ("y ~ x | firm + year", {}, {"prefix": "fit "}),
+        ("y ~ 0 + x | d ~ v", {}, {"interval": "prediction"}),
+        ("log(p) ~ x + a", {}, {"scale": "original", "interval": "confidence"}),
+        ("log1p(p) ~ x", {"smearing": True, "by": "a"}, {"scale": "original", "interval": "prediction"}),
+        ("hit ~ x + a", {"family": "binomial"}, {"interval": "confidence"}),
+        ("count ~ x", {"family": "poisson", "offset": "log(p)"}, {}),
+    ],
+    ids=lambda each: str(each)[:24],
+)
+def test_a_view_equals_predict(database, formula, options, wish):
+    fit = (sr.fit_by if "by" in options else sr.fit)(formula, FRAME, **options)
+    sr.create_view(fit, database.put(NEW).source, "scored", table="t", **wish)
+    found, expected = database.sql("SELECT * FROM scored ORDER BY id"), sr.predict(fit, NEW, **wish).read_pandas()
+    assert list(found.columns) == list(expected.columns)
+    added = expected.columns[len(NEW.columns) :]
+    assert expected[added[0]].notna().sum() > 90
+    np.testing.assert_allclose(found[added].astype(float), expected[added], rtol=1e-9, atol=1e-11)
+
+
+@pytest.mark.parametrize("dialect", ["mssql", "snowflake", "bigquery", "mysql"])
+def test_sql_for_a_dialect_that_is_not_run(dialect):
+    text = sr.scoring_sql(
+        sr.fit("y ~ log(p) + a + weekday(day)", FRAME), dialect=dialect, table="shop.sales", interval="prediction"
+    )
+    assert {
+        "mssql": "LOG(NULLIF(GREATEST(CAST(src.[p] AS FLOAT)",
+        "snowflake": '"shop"."sales"',
+        "bigquery": "o\\'brien \\\\ 100%",
+        "mysql": "_utf8mb4 X'",
+    }[dialect] in text
+
+
+def test_results_are_written_only_as_asked(database):
+    fits = sr.fit_by("y ~ x + a", FRAME, "b")
+    sr.write_results(fits, database.source, "m")
+    found = database.sql("SELECT * FROM m_coefficients")
+    assert found.estimate.tolist() == fits.tidy()["estimate"].to_pylist()
+    assert set(found.term) == set(fits["no"].coef)
+    assert set(found.reference) == {f"a = {ODD['south']}"}
+    with pytest.raises(sr.OutputError, match="if_exists"):
+        sr.write_results(fits, database.source, "m")
+    sr.write_results(fits, database.source, "m", if_exists="append")
+    assert database.sql("SELECT * FROM m_statistics").run_at.nunique() == 2
+    database.sql("CREATE VIEW dashboard AS SELECT n FROM m_statistics")
+    sr.write_results(fits, database.source, "m", if_exists="replace")
+    assert database.sql("SELECT * FROM dashboard").n.tolist() == fits.glance()["n"].to_pylist()
+
+
+def test_predictions_into_the_source_database(database):
+    fit = sr.fit("y ~ x + a", FRAME)
+    database.put(NEW)
+    for mode in ("error", "append", "replace", "append"):
+        sr.write_predictions(fit, database.source, database.source, table="t", output_table="out", if_exists=mode)
+    found = database.sql(f"SELECT * FROM {'`out`' if database.kind == 'mariadb' else 'out'} ORDER BY id")
+    assert found.prediction[::2].astype(float).tolist() == approx(
+        sr.predict(fit, NEW).read_pandas().prediction.tolist(), nan_ok=True
+    )
+    assert found["50% :z'"][::2].tolist() == NEW["50% :z'"].tolist()
+    for rows in ({"table": "t"}, {"query": "SELECT * FROM t"}):
+        with pytest.raises(sr.OutputError, match="also the input"):
+            sr.write_predictions(fit, database.source, database.source, output_table="T", if_exists="replace", **rows)
+    with pytest.raises(sr.OutputError, match="is a table"):
+        sr.create_view(fit, database.source, "out", table="t", if_exists="replace")
+    for interval in (None, "confidence", None):
+        sr.create_view(fit, database.source, "scored", table="t", if_exists="replace", interval=interval)
+        assert ("lower" in database.sql("SELECT * FROM scored")) == bool(interval)
+
+
+@pytest.mark.parametrize("engine", ["", " ENGINE = MyISAM"])
+def test_a_failed_write_changes_nothing(database, engine):
+    fit, engine = sr.fit("y ~ x", BASE), engine if database.kind == "mariadb" else ""
+    database.sql(
+        f"CREATE TABLE scored (x FLOAT CHECK (x < 15000), prediction FLOAT){engine}", "INSERT INTO scored VALUES (1, 1)"
+    )
+    with pytest.raises(sr.OutputError):
+        sr.write_predictions(
+            fit, {"x": np.arange(20_000.0)}, database.source, output_table="scored", if_exists="append"
+        )
+    database.sql("CREATE TABLE m_statistics (other INTEGER)")
+    with pytest.raises(sr.OutputError, match="lacks the columns"):
+        sr.write_results(fit, database.source, "m", if_exists="append")
+    assert len(database.sql("SELECT * FROM scored")) == 1
+    with pytest.raises(sr.SourceError, match="The tables are: m_statistics, scored"):
+        sr.fit("y ~ x", database.source, table="zzz")
+
+
+@pytest.mark.parametrize("kind", ["postgresql", "sqlite"])
+def test_an_open_transaction_stays_the_users(open_store, kind):
+    database = open_store(kind).put(BASE)
+    with database.engine.connect() as connection:
+        connection.exec_driver_sql("DELETE FROM t")
+        sr.write_results(sr.fit("y ~ x", BASE), connection)
+        assert len(pd.read_sql("SELECT * FROM streamreg_coefficients", connection)) == 2
+        connection.rollback()
+    assert sa.inspect(database.engine).get_table_names() == ["t"]
+    assert len(database.sql("SELECT * FROM t")) == 4
+
+
+def test_the_recipes(database):
+    def recipe(name):
+        text = (Path(__file__).parents[1] / "sql" / name).read_text()
+        return database.sql(*(statement for statement in text.split(";\n") if statement.strip()))
+
+    recipe("sample_data.sql")
+    fit = sr.fit("units ~ price", database.source, table="sales")
+    sums = recipe("sufficient_statistics.sql").iloc[0].astype(float)
+    assert [sums.n, sums.intercept, sums.slope, sums.r2] == approx([fit.n, *fit.coef.values(), fit.r2])
+    sr.write_results(
+        sr.fit("units ~ price + region", database.source, table="sales"),
+        database.source,
+        "demand",
+        run_at=dt.datetime(2024, 1, 1),
+    )
+    sr.write_results(fit, database.source, "demand", if_exists="append")
+    scored = recipe("scoring_view.sql")
+    assert scored.prediction.tolist() == approx(
+        sr.predict(fit, scored[["price"]].astype(float)).read_all()["prediction"].to_pylist()
+    )
+    latest = recipe("dashboard.sql").set_index("term")
+    assert latest.estimate.to_dict() == approx(dict(fit.coef))
+    assert latest.moved_by.notna().all()
