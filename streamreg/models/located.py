@@ -13,6 +13,7 @@ from streamreg.stats.levels import Lookup
 from streamreg.stats.rows import Rows
 
 _BLOCK_VALUES = 1 << 16
+PROBE_SLACK = 1e-6
 
 
 @dataclass
@@ -138,6 +139,14 @@ class Locator:
         if self._is_new_data:
             located.known &= np.abs(probe) <= PROBE_SLACK
 
+    def estimable(self, located: Located) -> Array:
+        """Of new rows: their levels were in the fit, and they keep the relations among its aliased columns."""
+        estimable = np.ones(located.size, bool) & located.known & located.per_row(self.model.fitted)
+        if self.model.relations.shape[2]:
+            for span, block in located.times(self.model.relations):
+                estimable[span] &= (np.abs(block) <= 1).all(axis=1)
+        return estimable
+
     def linear(self, located: Located) -> Array:
         linear = located.dot(self.model.coef)
         linear += located.base
@@ -156,6 +165,3 @@ class Locator:
         if located.levels:
             variance += 1 / self.model.effects[0].weight.take(located.levels[0])
         return variance
-
-
-PROBE_SLACK = 1e-6

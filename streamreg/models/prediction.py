@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,8 @@ class Wish:
         object.__setattr__(self, "scale", choice("scale", self.scale, SCALES))
         if self.scale == "original":
             log_base(design)
+            if "alpha" in self.model.figures:
+                raise UsageError("A penalised fit has no σ to correct the original scale with. Use scale='response'.")
         if self.interval is None:
             return
         object.__setattr__(self, "interval", choice("interval", self.interval, INTERVALS))
@@ -93,6 +96,10 @@ class Wish:
         if self.scale == "link" and design.spec.family != "gaussian":
             return None
         return original_response(design) if self.scale == "original" else design.response
+
+    @cached_property
+    def critical(self) -> Array:
+        return t_critical(self.model.figures["df_test"], self.level)
 
     @property
     def is_smeared(self) -> bool:
@@ -155,7 +162,6 @@ class Predictor:
     def __init__(self, wish: Wish, binding: Binding) -> None:
         self._wish, self._binding, self._model = wish, binding, wish.model
         self._locator = Locator(wish.model, is_new_data=True)
-        self._critical = t_critical(wish.model.figures["df_test"], wish.level) if wish.interval else np.zeros(0)
 
     def fields(self) -> list[pa.Field]:
         note = self._wish.note
@@ -177,53 +183,50 @@ class Predictor:
     @np.errstate(all="ignore")
     def predict(self, batch: pa.RecordBatch) -> list[pa.Array]:
         """The new columns."""
-        model, binding = self._model, self._binding
+        binding = self._binding
         values = Values([(name, batch[actual]) for name, (actual, _) in binding.inputs.items()], batch.num_rows)
         rows, usable = self._rows(values)
         located = self._locator.locate(rows)
         linear = self._locator.linear(located)
-        usable &= np.isfinite(linear) & located.known & located.per_row(model.fitted)
-        if model.relations.shape[2]:
-            for span, block in located.times(model.relations):
-                usable[span] &= (np.abs(block) <= 1).all(axis=1)
+        usable &= np.isfinite(linear) & self._locator.estimable(located)
         if not usable.all():
             linear[~usable] = np.nan
         weight: Any = 1.0
         if binding.weight is not None:
             weight = values.number(binding.weight)
             weight = np.where(values.present(binding.weight) & (weight > 0), weight, np.nan)
-        columns = self._on_scale(located, linear, weight)
+        columns = interval_columns(self._wish, self._locator, located, linear, weight)
         if binding.observed is not None:
             columns.append(
                 np.where(values.present(binding.observed), values.number(binding.observed) - columns[0], np.nan)
             )
         return [to_arrow(column, ~np.isfinite(column)) for column in columns]
 
-    def _on_scale(self, located: Located, linear: Array, weight: Array | float) -> list[Array]:
-        wish, model, family = self._wish, self._model, self._locator.family
-        variance = located.per_row(model.figures["sigma"]) ** 2 if family is None else 1.0
-        columns = [linear]
-        if wish.interval:
-            spread = (
-                variance * self._locator.unit_variance(located)
-                if model.effects
-                else located.quadratic(model.root, model.signs)
-            )
-            if wish.interval == "prediction":
-                spread += variance / weight
-            half = located.per_row(self._critical) * np.sqrt(spread)
-            columns += [linear - half, linear + half]
-        if wish.scale == "original":
-            base = log_base(model.design)
-            factor = (
-                located.per_row(model.figures["smearing"])
-                if wish.is_smeared
-                else np.exp(base**2 * variance / weight / 2)
-            )
-            # A new observation's quantiles pass through exp as they are; only a mean needs the correction.
-            factors = [factor, *[1.0 if wish.interval == "prediction" else factor] * 2]
-            return [
-                np.exp(column * base) * each - added_before_log(model.design)
-                for column, each in zip(columns, factors, strict=False)
-            ]
-        return columns if family is None or wish.scale == "link" else [family.mean(column) for column in columns]
+
+def interval_columns(
+    wish: Wish, locator: Locator, located: Located, linear: Array, weight: Array | float = 1.0
+) -> list[Array]:
+    """The prediction and, if wished, its bounds, on the scale that is wished."""
+    model, family = wish.model, locator.family
+    variance = located.per_row(model.figures["sigma"]) ** 2 if family is None else 1.0
+    columns = [linear]
+    if wish.interval:
+        spread = (
+            variance * locator.unit_variance(located) if model.effects else located.quadratic(model.root, model.signs)
+        )
+        if wish.interval == "prediction":
+            spread += variance / weight
+        half = located.per_row(wish.critical) * np.sqrt(spread)
+        columns += [linear - half, linear + half]
+    if wish.scale == "original":
+        base = log_base(model.design)
+        factor = (
+            located.per_row(model.figures["smearing"]) if wish.is_smeared else np.exp(base**2 * variance / weight / 2)
+        )
+        # A new observation's quantiles pass through exp as they are; only a mean needs the correction.
+        factors = [factor, *[1.0 if wish.interval == "prediction" else factor] * 2]
+        return [
+            np.exp(column * base) * each - added_before_log(model.design)
+            for column, each in zip(columns, factors, strict=False)
+        ]
+    return columns if family is None or wish.scale == "link" else [family.mean(column) for column in columns]

@@ -19,7 +19,6 @@ from streamreg.models.prediction import Binding, Wish, required_inputs
 from streamreg.models.retransform import added_before_log, log_base
 from streamreg.sqlgen.dialects import Dialect
 from streamreg.sqlgen.expressions import SOURCE, Compiler, chained
-from streamreg.stats.distributions import t_critical
 
 
 def _block_levels(model: Model, block: Block) -> tuple[list[int], Array]:
@@ -202,7 +201,7 @@ def scoring_select(wish: Wish, binding: Binding, dialect: Dialect, relation: str
     usable += [f"ABS({chained('+', probes)}) <= {PROBE_SLACK}"] if probes else []
 
     unknown = np.full(len(model), np.nan)
-    critical = t_critical(figures["df_test"], wish.level) if wish.interval else unknown
+    critical = wish.critical if wish.interval else unknown
     critical = np.where(np.isnan(model.root).any(axis=(1, 2)), np.nan, critical)
     scalars = np.vstack(
         [critical, figures.get("sigma", unknown) ** 2, figures.get("smearing", unknown), model.signs.T < 0]

@@ -292,3 +292,7 @@ def model_of(fit: Any) -> Model:
     if not isinstance(fit, Fitted):
         raise UsageError(f"A fit is needed here, not a {type(fit).__name__}. Use sr.fit, or sr.load for a saved model.")
     return fit._model
+
+
+def history_of(fit: Fitted) -> History | None:
+    return fit._history

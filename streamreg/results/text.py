@@ -25,11 +25,13 @@ def p_value(value: float | None) -> str:
     return "<1e-300" if value == 0 else number(value, 3)
 
 
-def grid(table: pa.Table, keys: int = 0) -> tuple[Grid, list[bool]]:
+def grid(table: pa.Table, keys: int = 0, plain_integers: bool = False) -> tuple[Grid, list[bool]]:
     """The cells, and which columns are numbers. The first `keys` columns are shown as they are."""
     columns = []
     for at, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
         show: Any = p_value if name.endswith("p_value") else number
+        if plain_integers and pa.types.is_integer(column.type):  # years and IDs
+            show = str
         columns.append(
             [name, *("NULL" if value is None else str(value) for value in column.to_pylist())]
             if at < keys

@@ -88,7 +88,7 @@ def converted(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
         if any(isinstance(value, str | bytes) or (exact is Decimal and isinstance(value, float)) for value in values):
             raise pa.ArrowInvalid("not a number")
         return pa.array([None if value is None or value != value else exact(value) for value in values], kind)
-    array = pa.array(values)
+    array = pa.array(values, kind if kind == pa.uint64() else None)
     if is_text(array.type) and pa.types.is_temporal(kind):
         return (
             pa.array([None if value is None else _utc(value) for value in values], _MICROS)

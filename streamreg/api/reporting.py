@@ -1,0 +1,47 @@
+"""Diagnostics and the report."""
+
+import os
+from contextlib import closing
+from typing import Any, Unpack
+
+from streamreg.api.options import Reading, ReadOptions
+from streamreg.diagnostics.findings import examine
+from streamreg.diagnostics.outcome import Diagnostics, require_matplotlib
+from streamreg.errors import UsageError
+from streamreg.results.fit import Fitted, history_of, model_of
+from streamreg.scan.scan import Scan, wanted_by
+from streamreg.sources.base import restarting
+from streamreg.sources.opening import open_source
+from streamreg.store.atomic import check_writable, refuse_if_input, replacing
+
+
+def _diagnosed(fit: Fitted, source: Any, reading: Reading, output: str | None = None) -> Diagnostics:
+    model = model_of(fit)
+    with closing(open_source(source, reading.selection, wanted_by(model.design.spec))) as opened:
+        if output is not None:
+            refuse_if_input(output, opened.files)
+        return Diagnostics(
+            restarting(
+                lambda: examine(Scan.for_design(opened, model.design, reading.execution), model, history_of(fit))
+            )
+        )
+
+
+def diagnose(fit: Fitted, source: Any, **options: Unpack[ReadOptions]) -> Diagnostics:
+    """Tests, influential rows and plots of the residuals, from two passes over the source."""
+    return _diagnosed(fit, source, Reading.of(options))
+
+
+def report(
+    fit: Fitted, source: Any, output: str | os.PathLike[str] = "report.html", **options: Unpack[ReadOptions]
+) -> Diagnostics:
+    """Write the diagnostics as one self-contained page, and return them."""
+    path = os.path.expanduser(output)
+    if not path.lower().endswith((".html", ".htm")):
+        raise UsageError("The report's name must end in .html.")
+    require_matplotlib()
+    check_writable(path)
+    diagnostics = _diagnosed(fit, source, Reading.of(options), path)
+    with replacing(path) as file:
+        file.write(diagnostics.html().encode())
+    return diagnostics

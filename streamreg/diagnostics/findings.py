@@ -1,0 +1,72 @@
+"""Runs the two passes, and derives the tests from them."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.arrays import Array, table_of
+from streamreg.diagnostics.bins import Binner, Bins, axis_limits
+from streamreg.diagnostics.profile import Profile, Profiler, variance_design
+from streamreg.diagnostics.residuals import ResidualMaker
+from streamreg.errors import DataError
+from streamreg.models.history import History
+from streamreg.models.linear import solved
+from streamreg.models.model import Model
+from streamreg.models.system import total_squares
+from streamreg.refreshing.refresh import windowed_scan
+from streamreg.scan.scan import Scan
+from streamreg.stats.distributions import chi2_p_value
+
+
+@dataclass(frozen=True)
+class Findings:
+    model: Model
+    history: History | None
+    profile: Profile
+    limits: Array
+    bins: Bins
+
+    @property
+    def shape(self) -> tuple[float, float]:
+        """The skewness and kurtosis of the residuals."""
+        _, mean, second, third, fourth = self.profile.powers / self.profile.powers[0]
+        variance = second - mean**2
+        skewness = (third - 3 * mean * second + 2 * mean**3) / variance**1.5
+        return skewness, (fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4) / variance**2
+
+    @np.errstate(all="ignore")
+    def tests(self) -> pa.Table:
+        """Breusch-Pagan is Koenker's form, n R², which does not assume normal errors. A GLM has neither test."""
+        rows, (skewness, kurtosis) = self.profile.powers[0], self.shape
+        design = variance_design(self.model.design)
+        estimates = solved(design, self.profile.moments).estimates
+        explained = 1 - estimates.ss_error[0] / total_squares(design, self.profile.moments)[0]
+        df = np.array([estimates.kept.sum() - 1, 2])
+        statistic = np.array(
+            [rows * max(explained, 0) if df[0] else np.nan, rows * (skewness**2 + (kurtosis - 3) ** 2 / 4) / 6]
+        )
+        table = table_of(
+            test=["Breusch-Pagan", "Jarque-Bera"], statistic=statistic, df=df, p_value=chi2_p_value(statistic, df)
+        )
+        return table if self.model.design.spec.family == "gaussian" else table.slice(0, 0)
+
+
+def examine(scan: Scan, model: Model, history: History | None) -> Findings:
+    """`scan` has the model's own design."""
+    if history is not None:
+        scan = windowed_scan(scan, history)
+    elif model.design.spec.partition:
+        scan = scan.viewed(lambda rows: rows.regrouped(lambda groups, _: groups[1:]))
+    elif model.design.fold_key:
+        scan = scan.viewed(lambda rows: rows.regrouped(lambda *_: []))
+    scan.expect_passes()
+    maker = ResidualMaker(model)
+    profile = scan.reduce(partial(Profiler, maker), Profile.merge)
+    if not profile.powers[0]:
+        raise DataError(
+            "There are no residuals to examine: the model fits exactly, or can predict none of these rows. Check the source."
+        )
+    limits = axis_limits(profile)
+    return Findings(model, history, profile, limits, scan.reduce(partial(Binner, maker, limits), Bins.merge))

@@ -1,0 +1,133 @@
+"""The first diagnostic pass: moments of the residuals, ranges of the axes, and the most influential rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from streamreg.arrays import Array, take
+from streamreg.diagnostics.residuals import ResidualMaker, Residuals, plotted_atoms
+from streamreg.formula.design import INTERCEPT, Block, Design
+from streamreg.formula.expr import label
+from streamreg.models.model import Model
+from streamreg.models.prediction import used_keys
+from streamreg.stats.accumulate import MomentAccumulator
+from streamreg.stats.moments import COUNT, Moments, merge
+from streamreg.stats.rows import Rows
+
+INFLUENTIAL_ROWS = 10
+Ranked = tuple[float, dict[str, Any]]
+
+
+def variance_design(design: Design) -> Design:
+    """The regression of the squared residuals on the regressors, which Breusch and Pagan's test makes."""
+    constant = [] if design.has_intercept else [Block(INTERCEPT, "exogenous", 0)]
+    spec = replace(design.spec, family="gaussian", offset=None, by=())
+    blocks = [*constant, *design.regressors, design.blocks[-1]]
+    return replace(design, spec=spec, blocks=blocks, effects=[], groups=[], weights=None).with_references({})
+
+
+def has_leverage(model: Model) -> bool:
+    return len(model.effects) <= 1 and not model.design.has_instruments and "alpha" not in model.figures
+
+
+@dataclass(frozen=True)
+class Profile:
+    moments: Moments  # of `variance_design`
+    powers: Array  # sums of the standardized residual to the powers 0 to 4
+    ranges: Array  # (4, axes): the least and greatest value, the sum and the sum of squares
+    influential: list[Ranked]
+    skipped: float
+
+    @staticmethod
+    def merge(parts: Sequence["Profile"]) -> "Profile":
+        ranges = np.array([part.ranges for part in parts])
+        return Profile(
+            merge([part.moments for part in parts]),
+            np.sum([part.powers for part in parts], axis=0),
+            np.stack([ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0), *ranges[:, 2:].sum(axis=0)]),
+            _highest([row for part in parts for row in part.influential]),
+            sum(part.skipped for part in parts),
+        )
+
+
+def _highest(rows: list[Ranked]) -> list[Ranked]:
+    return sorted(rows, key=lambda row: -row[0])[:INFLUENTIAL_ROWS]
+
+
+class Profiler:
+    def __init__(self, maker: ResidualMaker) -> None:
+        self._maker, design = maker, maker.model.design
+        self._accumulator = MomentAccumulator(variance_design(design).layout, 0, len(design.inputs))
+        self._powers, self._skipped = np.zeros(5), 0.0
+        self._ranges = np.array([[np.inf], [-np.inf], [0], [0]]).repeat(len(plotted_atoms(design)) + 2, axis=1)
+        self._influential: list[Ranked] = []
+
+    def add(self, rows: Rows) -> None:
+        found = self._maker.of(rows)
+        rows, squares = found.rows, found.standardized**2
+        self._skipped += found.skipped
+        atoms = list(rows.atoms)
+        atoms[self._maker.model.design.response_atom] = squares
+        self._accumulator.add(replace(rows.regrouped(lambda *_: []), atoms=atoms, precision=None))
+        if not len(rows):
+            return
+        count = np.ones(len(rows)) if rows.frequency is None else rows.frequency
+        self._powers += [
+            count.sum(),
+            *(count @ each for each in (found.standardized, squares, squares * found.standardized, squares**2)),
+        ]
+        for bounds, values in zip(self._ranges.T, self._maker.axes(found), strict=True):
+            weighted = values if rows.frequency is None else values * count
+            bounds[:] = (
+                min(bounds[0], values.min()),
+                max(bounds[1], values.max()),
+                bounds[2] + weighted.sum(),
+                bounds[3] + weighted @ values,
+            )
+        self._rank(found, squares)
+
+    @np.errstate(all="ignore")
+    def _rank(self, found: Residuals, squares: Array) -> None:
+        model, design = self._maker.model, self._maker.model.design
+        leverage = distance = np.full(len(squares), np.nan)
+        if has_leverage(model):
+            leverage = self._maker.locator.unit_variance(found.located) * found.working_weight
+            parameters = found.located.per_row(model.moments.tally[COUNT] - model.figures["df_resid"])
+            distance = np.where(leverage < 1 - 1e-10, squares * leverage / (parameters * (1 - leverage) ** 2), 0)
+        score = distance if has_leverage(model) else squares
+        top = np.flatnonzero(score > (self._influential[-1][0] if len(self._influential) == INFLUENTIAL_ROWS else -1))
+        top = (
+            top[np.argpartition(-score[top], min(INFLUENTIAL_ROWS, len(top)) - 1)[:INFLUENTIAL_ROWS]]
+            if len(top)
+            else top
+        )
+        rows = found.rows
+        keys = [
+            *zip(design.by, rows.groups, strict=True),
+            *((design.keys[key], rows.keys[key]) for key in used_keys(design)),
+        ]
+        inputs = {
+            design.atom_label(atom): rows.atoms[atom][top].tolist()
+            for atom in (design.response_atom, *plotted_atoms(design))
+        }
+        inputs |= {label(expr): take(values, top).to_pylist() for expr, values in keys}
+        measures = {
+            "cooks_distance": distance,
+            "leverage": leverage,
+            "residual": found.residual,
+            "fitted": found.fitted,
+        }
+        columns = {
+            name: [None if np.isnan(value) else value for value in values[top].tolist()]
+            for name, values in measures.items()
+        }
+        columns |= {name + "_input" * (name in measures): values for name, values in inputs.items()}
+        fresh = [
+            (float(score[row]), {name: values[at] for name, values in columns.items()}) for at, row in enumerate(top)
+        ]
+        self._influential = _highest(self._influential + fresh)
+
+    def finish(self) -> Profile:
+        return Profile(self._accumulator.finish(), self._powers, self._ranges, self._influential, self._skipped)
