@@ -1,6 +1,8 @@
 """Moves between Arrow and NumPy through buffers, since pyarrow's own calls load pandas."""
 
+import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,41 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+_FLOAT64 = pa.float64().id
+
+
+def _padded(length: int) -> int:
+    """Each row starts on a cache line, and long rows are staggered so that they do not share cache sets."""
+    return length if length < 512 else (length + 7) // 16 * 16 + 8
+
+
+def scratch(shape: tuple[int, ...]) -> Array:
+    """An uninitialised float64 array for use within a batch.
+
+    It comes from Arrow's pool, since malloc hands large blocks back to the system and then faults them in again.
+    """
+    *outer, length = shape
+    padded = _padded(length)
+    size = math.prod(outer) * padded
+    return (
+        np.frombuffer(pa.allocate_buffer(8 * size), np.float64).reshape(*outer, padded)[..., :length]
+        if size
+        else np.empty(shape)
+    )
+
+
+@lru_cache(4)
+def _ones(length: int) -> pa.Array:
+    return to_arrow(np.ones(length))
+
+
+def stacked_on_ones(arrays: list[pa.Array]) -> Array:
+    """A row of ones, then float64 arrays with no nulls. It is one copy, so threads trade the GIL once."""
+    length = len(arrays[0])
+    ones = _ones(1 << length.bit_length())
+    gap = ones[: _padded(length) - length]
+    joined = pa.concat_arrays([piece for array in (ones[:length], *arrays) for piece in (array, gap)])
+    return raw_values(joined).reshape(len(arrays) + 1, -1)[:, :length]
 
 
 def _bits(buffer: pa.Buffer, offset: int, length: int) -> Array:
@@ -18,6 +55,8 @@ def _bits(buffer: pa.Buffer, offset: int, length: int) -> Array:
 def raw_values(array: pa.Array) -> Array:
     """The values of a fixed-width array, without a copy. Null slots hold anything."""
     kind = array.type
+    if kind.id == _FLOAT64 and len(array):
+        return np.frombuffer(array.buffers()[1], np.float64, len(array), array.offset * 8)
     if not len(array) or pa.types.is_null(kind):
         return np.zeros(len(array), np.int64)
     if pa.types.is_boolean(kind):
@@ -29,7 +68,7 @@ def raw_values(array: pa.Array) -> Array:
 
 def null_mask(array: pa.Array) -> Array | None:
     """True where a value is null, or None when none is."""
-    if pa.types.is_dictionary(array.type) and array.dictionary.null_count:
+    if isinstance(array, pa.DictionaryArray) and array.dictionary.null_count:
         array = array.dictionary_decode()
     if not array.null_count:
         return None
@@ -64,6 +103,8 @@ def is_text(kind: pa.DataType) -> bool:
 
 def plain(array: pa.Array) -> pa.Array:
     """The same values in a layout that every Arrow kernel accepts."""
+    if isinstance(array, pa.NumericArray):
+        return array
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     if pa.types.is_string_view(array.type):

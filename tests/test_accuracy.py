@@ -188,3 +188,39 @@ def test_accumulators_merge_and_survive_a_bad_batch():
         accumulator.update({"x": [1.0, 2], "y": [1, np.inf]})
     rest = sr.Accumulator("y~x").update(pd.DataFrame(BASE)[["y", "x"]][1:])
     assert_fits_agree(accumulator.merge(rest).finalize(), sr.fit("y ~ x", BASE))
+
+
+def test_float32_aliasing_does_not_depend_on_the_order():
+    x, z, y = np.random.default_rng(0).normal(size=(3, 500))
+    assert np.isnan(sr.fit("y ~ s + x + z", {"x": x, "z": z, "s": (x + z).astype(np.float32), "y": y}).coef["z"])
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-90, 0), (1e90, 0), (1, 2**30)])
+@pytest.mark.parametrize("formula", ["y ~ x + a", "y ~ x + a | firm"])
+def test_robust_errors_ignore_units_and_offsets(formula, scale, shift):
+    frame = sample().round({"x": 0, "y": 0})
+    moved = frame.assign(x=frame.x * scale + shift, y=frame.y * scale + shift)
+    assert sr.fit(formula, moved, vcov="HC1").se["x"] == approx(sr.fit(formula, frame, vcov="HC1").se["x"], rel=1e-11)
+
+
+def test_batches_whose_columns_are_empty_are_dropped():
+    frame, accumulator = sample(), sr.Accumulator("y ~ x + a")
+    for batch in (
+        {"y": [], "x": [], "a": []},
+        frame[:3].assign(a=np.nan),
+        frame,
+        {"y": [1.0], "x": [None], "a": [None]},
+        frame[:2].assign(a=np.nan),
+    ):
+        accumulator.update(batch)
+    fit = accumulator.finalize()
+    assert (fit.n_dropped, fit.dropped) == (6, {"x": 1, "a": 6})
+    assert dict(fit.coef) == approx(dict(sr.fit("y ~ x + a", frame).coef))
+
+
+def test_dates_and_numbers_are_not_interchanged():
+    dated = {"x": pa.array([1, 2, 3, 4], pa.date32()), "y": BASE["y"]}
+    with pytest.raises(sr.DataError, match="date values in the model"):
+        sr.predict(sr.fit("y ~ x", dated), {"x": [20240105]})
+    with pytest.raises(sr.DataError, match="date values here"):
+        sr.Accumulator("y ~ x").update(BASE).update(dated)

@@ -143,3 +143,12 @@ def test_folds_depend_on_the_seed_and_nothing_else(store):
     found = sr.cross_validate(FORMULA, store.put(FRAME[::-1]).source, **options).folds()
     assert found["mse"].to_pylist() == approx(sr.cross_validate(FORMULA, FRAME).folds()["mse"].to_pylist())
     assert found["weight"] != sr.cross_validate(FORMULA, FRAME, seed=1).folds()["weight"]
+
+
+def test_folds_by_value_are_refused_when_rows_repeat():
+    frame = sample(20_000).assign(id=range(20_000))
+    with pytest.raises(sr.DataError, match="fold_key"):
+        sr.cross_validate("hit ~ C(year) + b", frame, folds=5)
+    assert sr.cross_validate("hit ~ C(year) + b", frame, folds=5, fold_key="id").mse == approx(
+        frame.hit.var(), rel=0.01
+    )

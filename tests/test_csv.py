@@ -147,3 +147,45 @@ def test_an_ambiguous_column_that_is_not_used_passes_through(saved):
 def test_a_broken_file_is_explained(saved, content, message):
     with pytest.raises(sr.StreamregError, match=message):
         sr.fit("y ~ x", saved(content))
+
+
+def test_a_stray_quote_swallows_no_rows(saved):
+    path = saved("y\tx\tnote\n" + "".join(f"{at % 5}\t{at}\t{chr(34) * (at in (50, 90))}5 inch\n" for at in range(200)))
+    with pytest.raises(sr.SourceError, match="swallow.*quote=''"):
+        sr.fit("y ~ x", path)
+    assert sr.fit("y ~ x", path, quote="").n == 200
+    assert sr.fit("y ~ x", saved('y,x,note\n1,1,"a, b\nc, d, e"\n2,3,f\n4,4,g\n')).n == 3
+
+
+def test_a_decimal_mark_is_never_guessed(saved, tmp_path):
+    late = "y;x\n" + LONG.replace(",", ";") * 2
+    with pytest.raises(sr.DataError, match="'1,125'.*two ways"):
+        sr.fit("y ~ x", saved(late + "1;1,125\n"))
+    assert sr.fit("y ~ x", saved(late + "1;1,125\n1;0,5\n")).stats.xtx[0, 1] == 420_001.625
+    listed = saved('y,x,tags\n2,1.125,"1,2"\n3,2.125,3\n5,3.125,"2,4"\n6,4.125,1\n')
+    assert sr.fit("y ~ x", listed).coef["x"] == approx(1.4)
+    saved("y;x\n2;250\n3;500\n")
+    saved("y;x\n6;1.000\n8;1.250\n", "u.csv")
+    with pytest.raises(sr.DataError, match="two ways"):
+        sr.fit("y ~ x", tmp_path)
+
+
+@pytest.mark.parametrize("cell", ["-999", " -999", "-999.0"])
+def test_a_numeric_code_for_missing(saved, cell):
+    assert sr.fit("y ~ x", saved(f"y,x\n1,1.5\n2,2\n4,3\n7,{cell}\n"), missing=-999).n_dropped == 1
+
+
+def test_rows_of_missing_values_are_counted_and_predicted(saved):
+    fit = sr.fit("y ~ x", saved("y,x\n1,1\nNA,NA\n,\n2,2\n4,3\n"))
+    assert fit.n_dropped == 1
+    with pytest.warns(sr.StreamregWarning):
+        assert sr.predict(fit, saved('x\n1.0\n""\n3.0\n')).read_all().num_rows == 3
+    assert (
+        sr.predict(fit, saved("x,sku,phone\n1,12E3,+4930\n")).read_all().to_pylist()[0].items()
+        > {"sku": "12E3", "phone": "+4930"}.items()
+    )
+
+
+def test_a_query_does_not_hide_an_ambiguous_na(saved):
+    with pytest.raises(sr.StreamregError, match="could be a category"):
+        sr.fit("y ~ g", saved("y,g\n1,NA\n2,EU\n3,US\n"), query="FROM data")

@@ -18,7 +18,7 @@ FRAME = sample().assign(c=lambda rows: np.where(rows.v > 0, "up", "down"), **{"u
     "terms",
     [
         "1", "x + z", "a", "0 + a + b", "a - 1 + x", "a * b", "a:b", "0 + a:b", "x:a", "x * a", "b:a + a", "a:b:c",
-        "a * b * x", "x + a:x:b", "(x + z):a", "(a + b) * (x + z) - a:z", "x:z + z:x + x", "C(f) + log(p)", "x:C(f)",
+        "a * b * x", "x + a:x:b", "(x + z):a", "(a + b) * (x + z) - a:z", "x:z + z:x + x", "C(f) + log(p)", "x:C(f)", "x + (z - x)",
         "I(x**2) + I((x + 1) / (z - 9) * -v)", "`unit price` + `unit price`:a", "exp(x):log10(p)",
     ],
 )  # fmt: skip
@@ -132,3 +132,9 @@ except sr.StreamregError as error:
     print(error)
 """
     assert message in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+
+
+def test_a_column_named_intercept_keeps_its_own_coefficient():
+    assert dict(sr.fit("y ~ .", {"Intercept": BASE["x"], "y": BASE["y"]}).coef) == approx(
+        {"Intercept": 0.5, "`Intercept`": 1.4}
+    )

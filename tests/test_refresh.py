@@ -188,3 +188,20 @@ def test_merging_shards(tmp_path):
     ):  # fmt: skip
         with pytest.raises(sr.UsageError, match=message):
             sr.merge(*fits)
+
+
+def test_a_condition_on_outside_data_is_applied_afresh(tmp_path, path):
+    FRAME.to_parquet(source := tmp_path / "t.parquet")
+    for days in ([1, 2], [1, 3, 4]):
+        pd.DataFrame({"allowed": days}).to_csv(tmp_path / "days.csv", index=False)
+        result = sr.refresh(path, FORMULA, source, where=f"day IN (SELECT allowed FROM '{tmp_path}/days.csv')")
+        assert_fits_agree(result.fit, sr.fit(FORMULA, FRAME[FRAME.day.isin(days)]))
+
+
+def test_sqlite_timestamps_go_by_day_in_a_query_too(open_store, path):
+    database = open_store("sqlite").put(
+        FRAME.assign(at=[dt.datetime(2024, 1, 1) + dt.timedelta(hours=row) for row in range(400)])
+    )
+    assert (
+        sr.refresh(path, FORMULA, database.source, query="SELECT * FROM t", partition="at", window=2).fit.n == 24 + 16
+    )

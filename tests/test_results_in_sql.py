@@ -3,6 +3,7 @@
 import datetime as dt
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -150,3 +151,22 @@ def test_the_recipes(database):
     latest = recipe("dashboard.sql").set_index("term")
     assert latest.estimate.to_dict() == approx(dict(fit.coef))
     assert latest.moved_by.notna().all()
+
+
+def test_an_append_never_rounds(database):
+    fit = sr.fit("y ~ x", BASE)
+    sr.write_predictions(fit, {"x": [1, 2]}, database.source, output_table="p")
+    with pytest.raises(sr.OutputError, match="would round"):
+        sr.write_predictions(fit, {"x": [1.7]}, database.source, output_table="p", if_exists="append")
+
+
+def test_an_input_behind_a_view_or_a_query_is_not_overwritten(database, tmp_path):
+    fit = sr.fit("y ~ x", BASE)
+    database.put(BASE).sql("CREATE VIEW recent AS SELECT * FROM t WHERE x > 2")
+    with pytest.raises(sr.OutputError, match="also the input"):
+        sr.write_predictions(
+            fit, database.source, database.source, table="recent", output_table="t", if_exists="replace"
+        )
+    pd.DataFrame(BASE).to_parquet(path := tmp_path / "in.parquet")
+    with pytest.raises(sr.OutputError, match="also an input"):
+        sr.write_predictions(fit, duckdb.connect(), path, query=f"FROM '{path}' WHERE x > 2")

@@ -183,3 +183,69 @@ def test_options_are_checked():
             sr.fit(FORMULA, FRAME, **options)
     with pytest.raises(sr.UsageError, match="not a source"):
         sr.fit(FORMULA, [1, 2])
+
+
+def test_where_treats_nan_in_pandas_as_null():
+    assert sr.fit("y ~ x", FRAME.assign(z=FRAME.z.mask(FRAME.f == 1).abs()), where="z >= 0").n == (FRAME.f != 1).sum()
+
+
+@pytest.mark.parametrize("where", ["id >= 70000", "id % 10 > 0", "id < 5 OR id % 1000 = 0"])
+def test_where_keeps_in_step_with_the_rows(tmp_path, monkeypatch, where):
+    monkeypatch.setattr("streamreg.sources.filtered._TESTED_VALUES", 9000)
+    frame = sample(80_000).assign(id=range(80_000))
+    frame.to_parquet(path := tmp_path / "t.parquet", row_group_size=700)
+    assert_fits_agree(
+        sr.fit(FORMULA, path, where=where, batch_rows=2000), sr.fit(FORMULA, duckdb.sql(f"FROM '{path}' WHERE {where}"))
+    )
+
+
+def test_a_set_has_each_file_once_and_no_leftovers(tmp_path):
+    for name in ("top.parquet", "2024/a.parquet", "_temporary/b.parquet"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        FRAME.to_parquet(tmp_path / name)
+    (tmp_path / "latest").symlink_to("2024")
+    for source in (tmp_path, f"{tmp_path}/*", f"{tmp_path}/**/*.parquet"):
+        assert (fit := sr.fit(FORMULA, source)).n == 1200
+        if source != f"{tmp_path}/*":
+            with pytest.raises(sr.OutputError, match="count twice"):
+                sr.write_predictions(fit, source, tmp_path / "2024/scored.parquet")
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(sr.SourceError, match="deleted rows"):
+        sr.fit(FORMULA, f"{tmp_path}/2024/*.parquet")
+
+
+def test_a_large_duckdb_table_is_split_among_cursors(open_store):
+    database = open_store("duckdb")
+    database.sql(
+        "CREATE TABLE t AS SELECT i % 1013 AS x, i % 997 AS y FROM range(1500000) t(i)",
+        "DELETE FROM t WHERE x % 3 = 0",
+        "INSERT INTO t FROM t LIMIT 9",
+    )
+    assert_fits_agree(database.fit("y ~ x"), database.fit("y ~ x", strategy="sql"))
+
+
+def test_auto_groups_a_large_discrete_parquet_file(tmp_path):
+    duckdb.sql(
+        f"COPY (SELECT i % 5 AS a, i % 7 AS b, i % 3 AS c, i % 997 AS y FROM range(5000000) t(i)) TO '{tmp_path}/t.parquet'"
+    )
+    fit = sr.fit("y ~ a + b + c", tmp_path)
+    assert fit.strategy == "sql"
+    assert_fits_agree(fit, sr.fit("y ~ a + b + c", tmp_path, strategy="stream"))
+
+
+def test_an_infinite_date_is_an_error(strategy):
+    with pytest.raises(sr.DataError, match="infinite"):
+        sr.fit(
+            "y ~ d",
+            duckdb.connect(),
+            query="FROM (VALUES (1, DATE '2024-01-01'), (2, DATE 'infinity'), (3, DATE '2024-01-03')) t(y, d)",
+            strategy=strategy,
+        )
+
+
+def test_predicting_leaves_a_connection_free():
+    connection = duckdb.connect()
+    connection.from_arrow(arrow(FRAME)).create("t")
+    reader = sr.predict(sr.fit(FORMULA, FRAME), connection, batch_rows=10)
+    connection.execute("DELETE FROM t")
+    assert reader.read_all().num_rows == 600

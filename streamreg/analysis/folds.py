@@ -15,10 +15,13 @@ from streamreg.models.system import System
 from streamreg.scan.scan import Scan
 from streamreg.scan.workers import in_order
 from streamreg.stats import dd
+from streamreg.stats.distributions import chi2_p_value
 from streamreg.stats.hashing import buckets, hash_rows
 from streamreg.stats.moments import COUNT
 from streamreg.stats.rows import Dropped, Rows
 from streamreg.stats.solve import solve
+
+_MOST_UNEVENNESS = 1e-4  # the variance of the folds' relative sizes
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,17 @@ def cross_validate(scan: Scan, count: int, seed: int, penalty: Penalty | None) -
     by_fold = streamed(scan.viewed(partial(_in_folds, count, seed), [None])).moments
     model = from_moments(design, by_fold.pooled(slice(0)))
     by_fold = by_fold.select(np.flatnonzero(by_fold.tally[COUNT]))
+    sizes = by_fold.tally[COUNT]
     if len(by_fold) < count:
         raise DataError(
             f"Only {len(by_fold)} of the {count} folds have rows. Use fewer folds, or a `fold_key` with more values."
+        )
+    # Equal rows share a fold. If that shows in the folds' sizes, the folds depend on the response.
+    unevenness = (sizes / sizes.mean() - 1).var()
+    is_chance = chi2_p_value(unevenness * sizes.sum(), count - 1) > 1e-6
+    if not design.fold_key and not is_chance and unevenness > _MOST_UNEVENNESS:
+        raise DataError(
+            "Many rows have equal values, so folds by value would bias the held-out error. Give a `fold_key`, such as an ID."
         )
     system = System.of(model.columns, by_fold, np.repeat(model.center.T, count, axis=1))
     grams, weights = [system.gram(slice(at, at + 1)) for at in range(count)], by_fold.sum(0, 0)[0]

@@ -78,7 +78,7 @@ def wald_test(model: Model, hypothesis: str | Sequence[str]) -> FTest:
     weights, constant = rows[:, :-1], rows[:, -1]
     if (aliased := np.flatnonzero(weights.any(axis=0) & ~model.kept[0])).size:
         raise DataError(f"{model.columns.names[aliased[0]]} is aliased, so it has no estimate to test. Leave it out.")
-    values, root = weights @ model.uncentred(model.coef)[0] + constant, weights @ model.uncentred(model.root)[0]
+    values, root = weights @ model.reported()[0] + constant, weights @ model.uncentred(model.root)[0]
     statistic = wald(values[None], root[None], model.signs, np.ones((1, len(rows)), bool))[0]
     if not np.isfinite(statistic):
         raise DataError(

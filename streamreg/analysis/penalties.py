@@ -111,5 +111,4 @@ def penalised_path(model: Model, penalty: Penalty) -> Path:
     alphas = problem.alphas()
     coef = problem.path(alphas)
     ss_error = error_squares(gram, coef)
-    coef[:, 0] += model.center[0, model.design.response_atom]
     return Path(model, penalty, alphas, coef, ss_error)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from streamreg.errors import DataError, UsageError
 from streamreg.formula.design import Design
 from streamreg.formula.spec import Spec, name_tuple
@@ -12,7 +14,9 @@ from streamreg.results.fit import Fit, GroupedFit, wrap
 from streamreg.scan.execution import Execution
 from streamreg.scan.scan import Scan
 from streamreg.sources.frames import frame_source
-from streamreg.stats.moments import Moments, merge
+from streamreg.stats.accumulate import MomentAccumulator
+from streamreg.stats.moments import COUNT, DROPPED, MISSING, Moments, merge
+from streamreg.stats.rows import Dropped
 
 _PENDING = 16  # updates between merges
 
@@ -36,6 +40,8 @@ class Accumulator:
         )
         self._design: Design | None = None
         self._parts: list[Moments] = []
+        # First batches whose rows were all dropped. An empty column has any type, so they do not fix the design.
+        self._unusable: list[tuple[Design, Moments]] = []
 
     def update(self, batch: Any) -> "Accumulator":
         """Add an Arrow batch or table, a pandas or Polars frame, or a dict of columns."""
@@ -43,18 +49,23 @@ class Accumulator:
             raise UsageError(
                 f"update takes an Arrow batch or table, a data frame or a dict of columns, not a {type(batch).__name__}."
             )
-        execution = Execution()
-        scan = (
-            Scan.of(source, self._spec, execution)
-            if self._design is None
-            else Scan.for_design(source, self._design, execution)
-        )
-        # The rows cannot be read again, so sums by cell are exact from the start.
-        moments = scan.moments(exact=bool(scan.groups) or len(scan.design.layout.tables) > 1)
-        if self._design is None and not moments.tally.any():
-            return self  # an empty batch may not know its types
-        self._add(scan.design, moments)
+        if source.rows == 0:
+            return self
+        if self._design is not None:
+            self._add(self._design, self._measured(Scan.for_design(source, self._design, Execution())))
+            return self
+        scan = Scan.of(source, self._spec, Execution())
+        moments = self._measured(scan)
+        if moments.tally[COUNT].any():
+            self._add(scan.design, moments)
+        else:
+            self._unusable.append((scan.design, moments))
         return self
+
+    @staticmethod
+    def _measured(scan: Scan) -> Moments:
+        # The rows cannot be read again, so sums by cell are exact from the start.
+        return scan.moments(exact=bool(scan.groups) or len(scan.design.layout.tables) > 1)
 
     def _add(self, design: Design, moments: Moments) -> None:
         parts = [*self._parts, moments]
@@ -73,10 +84,17 @@ class Accumulator:
         )
         if filled := [(each._design, part) for each in (self, other) if each._design for part in each._parts]:
             result._add(*merge_statistics(filled))
+        result._unusable = self._unusable + other._unusable
         return result
 
     def finalize(self) -> Fit | GroupedFit:
         """The fit of the rows so far. More may be added afterwards."""
         if self._design is None:
-            raise DataError("There are no rows to fit. Call update first.")
-        return wrap(from_moments(self._design, merge(self._parts)))
+            raise DataError("There are no rows to fit. Call update with complete rows first.")
+        design = self._design
+        dropped = MomentAccumulator(design.layout, len(design.groups), len(design.inputs))
+        for early, moments in self._unusable:
+            missing = dict(zip(early.inputs, moments.tally[MISSING:], strict=True))
+            counts = [moments.tally[DROPPED], *(missing.get(name, np.zeros(len(moments))) for name in design.inputs)]
+            dropped.add_dropped(Dropped(moments.groups, np.array(counts)))
+        return wrap(from_moments(design, merge([*self._parts, dropped.finish()])))

@@ -28,7 +28,7 @@ def fit(formula: str, source: Any, **options: Unpack[FitOptions]) -> Fit:
         connection, a DuckDB connection or relation, an Arrow, pandas or Polars table, or a Spark DataFrame.
     Which rows: table, query, where.
     The model: weights, frequency, vcov ("iid", "HC0" to "HC3"), cluster, family, offset, smearing.
-    An ambiguous CSV file: separator, decimal, encoding, skip_rows, missing, date_format.
+    An ambiguous CSV file: separator, decimal, encoding, skip_rows, missing, date_format, quote.
     Execution: strategy ("auto", "stream", "sql"), batch_rows, threads, progress.
     """
     reading = Reading.of(options, FitOptions)

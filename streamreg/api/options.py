@@ -28,6 +28,7 @@ class ReadOptions(TypedDict, total=False):
     skip_rows: int | None
     missing: str | Sequence[str] | None
     date_format: str | None
+    quote: str | None
     batch_rows: int | None
     threads: int | None
     progress: bool | Callable[[int], None] | None

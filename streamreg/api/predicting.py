@@ -18,7 +18,8 @@ from streamreg.results.fit import Fitted, model_of
 from streamreg.scan.progress import Progress
 from streamreg.scan.workers import coalesced, in_order
 from streamreg.sources.base import Batches, Request, RestartError, Source, Wanted, restarting
-from streamreg.sources.opening import open_source
+from streamreg.sources.opening import open_source, package_of
+from streamreg.sources.spool import Spool
 
 
 def open_for(wish: Wish, source: Any, reading: Reading) -> Source:
@@ -112,6 +113,11 @@ def _on_spark(wish: Wish, source: Any, keep: str | Sequence[str] | None) -> Any:
     return map_on_spark(source, columns, scorer, scorer.schema)
 
 
+def _holds_connection(source: Any) -> bool:
+    """A reader cannot tell when its user is done, so theirs is read to the end at once, into a temporary file."""
+    return package_of(source) == "duckdb" or (package_of(source) == "sqlalchemy" and hasattr(source, "in_transaction"))
+
+
 def predict(
     fit: Fitted,
     source: Any,
@@ -138,8 +144,13 @@ def predict(
                 yield _on_spark(wish, opened, keep)
                 return
             schema, batches = predictions(wish, opened, reading, keep)
-            yield schema
-            yield from batches
+            if not _holds_connection(source):
+                yield schema
+                yield from batches
+                return
+            spool = Spool(batches)
+        yield schema
+        yield from spool.read()
 
     # Started at once, so that mistakes are refused here and the source closes with the reader.
     first = next(rows := stream())

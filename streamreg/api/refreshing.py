@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Unpack
 
 from streamreg.api.options import FitOptions, Reading, scanning, spec_of
@@ -13,6 +13,7 @@ from streamreg.refreshing.changes import Changes
 from streamreg.refreshing.refresh import Stored, refreshed
 from streamreg.results.fit import Fit, GroupedFit, wrap
 from streamreg.scan.execution import require_count
+from streamreg.sources.opening import Selection
 from streamreg.store import saved
 from streamreg.store.atomic import check_writable
 
@@ -26,6 +27,11 @@ class Refresh:
 
     def __repr__(self) -> str:
         return f"{self.changes}\n\n{self.fit}"
+
+
+def _given(selection: Selection) -> dict[str, Any]:
+    options = asdict(selection)
+    return {name: value for name, value in {**options.pop("csv"), **options}.items() if value is not None}
 
 
 def _stored(path: str, spec: Spec, selection: str) -> Stored:
@@ -70,7 +76,7 @@ def refresh(
         )
     check_writable(path)
     # A digest, because a query may hold a secret.
-    selection = hashlib.sha256(repr(astuple(reading.selection)).encode()).hexdigest()
+    selection = hashlib.sha256(repr(sorted(_given(reading.selection).items())).encode()).hexdigest()
     exists = os.path.exists(path) and os.path.getsize(path) > 0
     if exists and rebuild:
         saved.require_model_file(path)

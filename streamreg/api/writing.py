@@ -2,7 +2,6 @@
 
 import datetime as dt
 import os
-import re
 from collections.abc import Sequence
 from contextlib import closing
 from typing import Any, Unpack
@@ -26,9 +25,9 @@ from streamreg.sinks import files
 from streamreg.sinks.base import IF_EXISTS, Delivery
 from streamreg.sinks.opening import open_sink
 from streamreg.sources.base import Source
-from streamreg.sources.locate import resolved
+from streamreg.sources.locate import resolved, would_be_found
 from streamreg.sources.spool import Spool
-from streamreg.sources.table import SqlTable, TableName, relation_sql, split_name
+from streamreg.sources.table import SqlTable, TableName, mentions, relation_sql, split_name
 from streamreg.sqlgen.dialects import named_dialect
 from streamreg.store.atomic import check_writable, refuse_if_input
 
@@ -50,16 +49,23 @@ def _address(location: Any) -> Any:
 
 
 def _refuse_own_input(opened: Source, source: Any, output: Any, name: TableName) -> None:
-    if not isinstance(opened, SqlTable) or (
-        _address(output) != _address(source) and _address(output) not in map(os.path.realpath, opened.files)
-    ):
-        return
-    if opened.name is None:
-        is_read = bool(re.search(rf"(?<!\w){re.escape(fold(name[-1]))}(?!\w)", fold(opened.user_query or "")))
-    else:
-        is_read = all(fold(a) == fold(b) for a, b in zip(opened.name[::-1], name[::-1], strict=False))
-    if is_read:
-        raise OutputError(f"{name[-1]} is also the input, and would be changed. Choose another name.")
+    if isinstance(opened, SqlTable):
+        if _address(output) not in (_address(source), *map(os.path.realpath, opened.files)):
+            return
+        if opened.name and len(opened.name) == len(name) > 1 and fold(opened.name[0]) != fold(name[0]):
+            return  # the same name in another schema
+    if mentions(opened.definition(), name[-1]):
+        raise OutputError(
+            f"{name[-1]} is also the input, or is named in its SQL, and would be changed. Choose another name."
+        )
+
+
+def _refuse_own_file(opened: Source, source: Any, path: str) -> None:
+    refuse_if_input(path, [*opened.files, *([path] if mentions(opened.definition(), os.path.basename(path)) else [])])
+    if isinstance(location := resolved(source), str) and would_be_found(location, path):
+        raise OutputError(
+            f"{path} would become part of the source, and its rows would count twice. Write it elsewhere."
+        )
 
 
 def check_table_names(database: Any, names: list[TableName], if_exists: str) -> None:
@@ -102,7 +108,7 @@ def write_predictions(
         check_writable(path)
         with closing(open_for(wish, source, reading)) as opened:
             require_local(opened)
-            refuse_if_input(path, opened.files)
+            _refuse_own_file(opened, source, path)
             files.write_file(path, writer, *predictions(wish, opened, reading, keep))
         return
     name = split_name(output_table)

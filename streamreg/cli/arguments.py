@@ -56,6 +56,7 @@ def _reading(parser: argparse.ArgumentParser) -> Any:
         help="a word that means missing, in place of the usual ones; repeatable",
     )
     group.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
+    group.add_argument("--quote", metavar="CHAR", help="the quote mark, or '' for none")
     group = parser.add_argument_group("execution (never changes the answer)")
     group.add_argument("--batch-rows", type=int, metavar="N", help="rows read at a time")
     group.add_argument("--threads", type=int, metavar="N", help="default: all cores")

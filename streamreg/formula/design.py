@@ -90,17 +90,32 @@ class Design:
         return Layout.of(len(self.atoms), [(block.keys, block.atom) for block in self.blocks], self.effects)
 
     @cached_property
-    def required(self) -> list[str]:
+    def beside_atoms(self) -> frozenset[str]:
+        """The inputs of keys and weights."""
+        exprs = [*self.keys, self.weights, self.frequency]
+        return frozenset(name for expr in exprs if expr is not None for name in column_names(expr))
+
+    @cached_property
+    def required(self) -> dict[str, Kind]:
         """The inputs in which a missing value drops the row. In a group column it is a group."""
-        exprs = [*(expr for atom in self.atoms for expr in atom), *self.keys, self.weights, self.frequency]
-        used = {name for expr in exprs if expr is not None for name in column_names(expr)}
-        return [name for name in self.inputs if name in used]
+        used = self.beside_atoms.union(name for atom in self.atoms for expr in atom for name in column_names(expr))
+        return {name: kind for name, kind in self.inputs.items() if name in used}
 
     @cached_property
     def key_inputs(self) -> frozenset[str]:
         """The inputs whose exact values matter, as opposed to their values as float64."""
         exprs = [*self.keys, *self.groups, *self.fold_key]
         return frozenset(expr.name for expr in exprs if isinstance(expr, Column))
+
+    def check_kinds(self, kinds: Mapping[str, Kind]) -> None:
+        """Dates and numbers both become float64, so one in place of the other would pass unseen."""
+        for name, kind in kinds.items():
+            if {kind.is_date, self.inputs[name].is_date} == {True, False} and (
+                kind.is_number or self.inputs[name].is_number
+            ):
+                raise DataError(
+                    f"Column {name!r} holds {kind} values here, and {self.inputs[name]} values in the model. Convert it."
+                )
 
     def with_references(self, levels: Mapping[int, str]) -> "Design":
         """With these keys' reference levels, whatever the formula says; the other keys use their first level."""
@@ -210,7 +225,7 @@ class _Binder:
         args = [self._expression(arg) for arg in expr.args]
         kinds = [self._kind(arg) for arg in args]
         if expr.name in DATE_PARTS:
-            if not kinds[0].is_date:
+            if not kinds[0].is_date and kinds[0] != Kind.NULL:
                 raise DataError(
                     f"{text(expr)} needs a date or timestamp column; {label(args[0])} holds {kinds[0]} values. Cast it in a query."
                 )
@@ -315,7 +330,7 @@ def _as_days(expr: Expr) -> Expr:
 
 def _factor_label(factor: Factor) -> str:
     if not factor.forced:
-        return label(factor.expr)
+        return f"`{INTERCEPT}`" if factor.expr == Column(INTERCEPT) else label(factor.expr)
     reference = f", ref={factor.reference.text}".replace('"', "'") if factor.reference else ""
     return f"C({text(factor.expr)}{reference})"
 

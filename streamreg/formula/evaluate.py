@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg import limits
-from streamreg.arrays import Array, take
+from streamreg.arrays import Array, plain, raw_values, take
 from streamreg.errors import DataError
 from streamreg.formula.design import Design
 from streamreg.formula.expr import Column, Expr, label
 from streamreg.formula.values import Values
+from streamreg.stats.products import row_products
 from streamreg.stats.rows import Dropped, Rows
 
 
@@ -48,55 +49,71 @@ def _weight(values: Values, expr: Expr | None, is_frequency: bool) -> Array | No
     return weight
 
 
-def _unweighted(values: Values, design: Design) -> Array | None:
-    """Rows of weight zero, which count nowhere."""
-    masks = [
-        (values.number(expr) == 0) & values.present(expr)
-        for expr in (design.weights, design.frequency)
-        if expr is not None
-    ]
-    zero = reduce(np.logical_or, masks) if masks else None
-    return zero if zero is not None and zero.any() else None
+def _unweighted(values: Values, design: Design) -> list[Array]:
+    """Masks of the rows of weight zero, which count nowhere."""
+    exprs = [expr for expr in (design.weights, design.frequency) if expr is not None]
+    return [mask & values.present(expr) for expr in exprs if (mask := values.number(expr) == 0).any()]
 
 
-def _dropped(
-    values: Values, design: Design, groups: list[pa.Array], missing: dict[str, Array], index: Array
-) -> Dropped:
-    counts = np.zeros((1 + len(design.inputs), len(index)))
+def _dropped(design: Design, rows: pa.RecordBatch, groups: list[pa.Array]) -> Dropped:
+    values = Values(zip(design.inputs, rows.columns, strict=False), rows.num_rows)
+    counts = np.zeros((1 + len(design.inputs), rows.num_rows))
     counts[0] = 1
     for row, name in enumerate(design.inputs, 1):
-        if name in missing:
-            counts[row] = missing[name][index]
+        if name in design.required and (missing := values.missing(name)) is not None:
+            counts[row] = missing
     if design.frequency is not None:
-        stands_for = values.number(design.frequency)[index]
-        counts *= np.where(
-            values.present(design.frequency)[index] & (stands_for > 0) & np.isfinite(stands_for), stands_for, 1
-        )
-    return Dropped([take(group, index) for group in groups], counts)
+        stands_for = values.number(design.frequency)
+        counts *= np.where(values.present(design.frequency) & (stands_for > 0) & np.isfinite(stands_for), stands_for, 1)
+    return Dropped(groups, counts)
 
 
 @np.errstate(all="ignore")
 def evaluate(design: Design, batch: pa.RecordBatch) -> Rows:
-    """The batch has the design's inputs, in order. Any further columns are labels, and lead the group columns."""
-    values = Values(zip(design.inputs, batch.columns, strict=False), batch.num_rows)
-    groups = [*batch.columns[len(design.inputs) :], *map(values.key, (*design.groups, *design.fold_key))]
-    missing = {name: mask for name in design.required if (mask := values.missing(name)) is not None}
-    excluded, dropped = _unweighted(values, design), None
+    """The batch has the design's inputs, in order. Then may come a boolean column, which is false for rows to pass
+    over, and labels, which lead the group columns."""
+    # NaN is rare and shows in the atoms, so the inputs are searched for it only then.
+    try:
+        return _evaluated(design, batch, with_nan=False)
+    except DataError:
+        return _evaluated(design, batch, with_nan=True)
+
+
+def _evaluated(design: Design, batch: pa.RecordBatch, with_nan: bool) -> Rows:
+    columns = batch.columns
+    values, extra = Values(zip(design.inputs, columns, strict=False), batch.num_rows), columns[len(design.inputs) :]
+    skipped = [~raw_values(extra.pop(0))] if extra and extra[0].type == pa.bool_() else []
+    groups = [*extra, *map(values.key, (*design.groups, *design.fold_key))]
+    missing = {
+        name: mask
+        for name in design.required
+        if (mask := values.missing(name, with_nan or name in design.beside_atoms)) is not None
+    }
+    skipped += _unweighted(values, design)
+    dropped = None
     if missing:
         incomplete = reduce(np.logical_or, missing.values())
-        dropped = _dropped(
-            values, design, groups, missing, np.flatnonzero(incomplete if excluded is None else incomplete & ~excluded)
+        index = np.flatnonzero(incomplete & ~reduce(np.logical_or, skipped) if skipped else incomplete)
+        dropped = (
+            _dropped(
+                design,
+                pa.RecordBatch.from_arrays([take(plain(column), index) for column in columns], batch.schema.names),
+                [take(group, index) for group in groups],
+            )
+            if len(index)
+            else None
         )
-        excluded = incomplete if excluded is None else incomplete | excluded
-    if excluded is not None:
-        values.restrict(kept := np.flatnonzero(~excluded))
+        skipped.append(incomplete)
+    if skipped:
+        values.restrict(kept := np.flatnonzero(~reduce(np.logical_or, skipped)))
         groups = [take(group, kept) for group in groups]
-    atoms = [values.atom(())]
-    atoms += [_checked(values.atom(atom), design.atom_label(at)) for at, atom in enumerate(design.atoms) if at]
+    atoms = values.matrix(design.atoms)
+    if not (row_products(atoms, atoms) < limits.LARGEST_SQUARE).all():
+        for position, atom_values in enumerate(atoms):
+            _checked(atom_values, design.atom_label(position))
     keys = [values.key(expr) for expr in design.keys]
     for expr, key in zip(design.keys, keys, strict=True):
         if key.null_count and not isinstance(expr, Column):
             raise undefined(label(expr))
-    return Rows(
-        atoms, keys, groups, _weight(values, design.weights, False), _weight(values, design.frequency, True), dropped
-    )
+    weights = (_weight(values, design.weights, False), _weight(values, design.frequency, True))
+    return Rows(atoms, keys, groups, *weights, dropped)

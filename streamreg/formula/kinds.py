@@ -19,6 +19,7 @@ class Kind(StrEnum):
     ZONED = "zoned"
     TEXT = "text"
     CODED = "coded"  # categorical, and not text: bytes, times of day, a dictionary of numbers
+    NULL = "null"  # it has no values, so its type is unknown
     OTHER = "other"
 
     @property
@@ -49,7 +50,8 @@ def kind_of(arrow: pa.DataType) -> Kind:
     if types.is_timestamp(arrow):
         return Kind.ZONED if arrow.tz else Kind.TIMESTAMP
     tests = [
-        (arrow == pa.float64() or types.is_null(arrow), Kind.FLOAT),
+        (arrow == pa.float64(), Kind.FLOAT),
+        (types.is_null(arrow), Kind.NULL),
         (types.is_floating(arrow), Kind.SINGLE),
         (types.is_integer(arrow), Kind.INTEGER),
         (types.is_decimal(arrow), Kind.DECIMAL),

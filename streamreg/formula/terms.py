@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from streamreg import limits
 from streamreg.errors import FormulaError, LimitError
-from streamreg.formula.parse import Factor, Node
+from streamreg.formula.parse import Factor, Node, Operation
 
 Part = TypeVar("Part")
 ABSENT, CONTRASTS, ALL_LEVELS = range(3)
@@ -36,7 +36,13 @@ class Expander(Generic[Part]):
                 terms.setdefault(frozenset(term), term)
         elif node.operators[0] in "+-":
             for operator, operand in zip(node.operators, node.operands, strict=True):
-                if operator == "+" or operand == "0":
+                if operator == "+" and isinstance(operand, Operation) and operand.operators[0] in "+-":
+                    # What is removed inside parentheses is removed only there; but 0 or -1 holds for the whole.
+                    inner = self._expand(operand, {key: term for key, term in terms.items() if not term})
+                    terms.update({key: term for key, term in inner.items() if key not in terms})
+                    if frozenset() not in inner:
+                        terms.pop(frozenset(), None)
+                elif operator == "+" or operand == "0":
                     self._expand(operand if operator == "+" else "1", terms)
                 else:
                     for key in self._expand(operand, {}):

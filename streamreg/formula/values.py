@@ -8,7 +8,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamreg.arrays import Array, decoded, is_text, null_mask, plain, raw_values, take, to_arrow
+from streamreg.arrays import (
+    Array,
+    decoded,
+    is_text,
+    null_mask,
+    plain,
+    raw_values,
+    scratch,
+    stacked_on_ones,
+    take,
+    to_arrow,
+)
 from streamreg.errors import DataError
 from streamreg.formula.design import Atom, TextAsNumberError
 from streamreg.formula.expr import COMPARISONS, Call, Column, Expr, Literal, column_names
@@ -21,9 +32,11 @@ _PER_DAY = {"s": 86400.0, "ms": 86400e3, "us": 86400e6, "ns": 86400e9}
 def as_float(name: str, array: pa.Array) -> Array:
     """float64 values; dates and durations in days. Null slots hold anything."""
     kind = array.type
+    if isinstance(array, pa.DoubleArray):
+        return raw_values(array)
     if pa.types.is_dictionary(kind):
         return as_float(name, decoded(array))
-    if is_text(kind):
+    if is_text(kind) or pa.types.is_null(kind):
         if array.null_count < len(array):
             raise TextAsNumberError(name, odd_one_out(array.drop_null()[:10_000].to_pylist()))
         return np.zeros(len(array))
@@ -34,6 +47,8 @@ def as_float(name: str, array: pa.Array) -> Array:
             f"Column {name!r} holds {kind} values, which are not numbers. Convert it in a query, or use C()."
         )
     values = raw_values(array).astype(np.float64, copy=False)
+    if pa.types.is_temporal(kind):
+        values[np.abs(values) >= 2.0 ** (kind.bit_width - 1) - 1] = np.inf  # how databases send an infinite date
     if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
         return values / _PER_DAY[kind.unit]
     return values / _PER_DAY["ms"] if pa.types.is_date64(kind) else values
@@ -83,9 +98,11 @@ class Values:
         array = self._columns[name]
         return array if self._index is None else take(array, self._index)
 
-    def missing(self, name: str) -> Array | None:
+    def missing(self, name: str, or_nan: bool = True) -> Array | None:
         """Where a column is NULL or NaN, over all the rows."""
         array = self._columns[name]
+        if not or_nan:
+            return null_mask(array)
         if pa.types.is_dictionary(array.type) and pa.types.is_floating(array.type.value_type):
             array = decoded(array)
         mask = null_mask(array)
@@ -104,6 +121,33 @@ class Values:
 
     def atom(self, atom: Atom) -> Array:
         return reduce(np.multiply, map(self.number, atom)) if atom else np.broadcast_to(1.0, self.size)
+
+    def matrix(self, atoms: list[Atom]) -> Array:
+        """A row for each atom, of which the first is the constant."""
+        arrays = [
+            self._columns[atom[0].name] if len(atom) == 1 and isinstance(atom[0], Column) else None
+            for atom in atoms[1:]
+        ]
+        if (
+            self._index is None
+            and self.size
+            and all(isinstance(each, pa.DoubleArray) and not each.null_count for each in arrays)
+        ):
+            return stacked_on_ones(arrays)
+        matrix = scratch((len(atoms), self.size))
+        for atom, out in zip(atoms, matrix, strict=True):
+            self._fill(atom, out)
+        return matrix
+
+    def _fill(self, atom: Atom, out: Array) -> None:
+        if len(atom) != 1 or not isinstance(atom[0], Column):
+            out[:] = self.atom(atom)
+            return
+        array = self._columns[atom[0].name]
+        if self._index is None:
+            out[:] = raw_values(array) if pa.types.is_integer(array.type) else as_float(atom[0].name, array)
+        else:
+            as_float(atom[0].name, array).take(self._index, out=out, mode="wrap")
 
     def key(self, expr: Expr) -> pa.Array:
         """Values that keep their exact type. Null where an expression is undefined."""

@@ -13,6 +13,7 @@ from streamreg.stats.accumulate import grown
 from streamreg.stats.hashing import buckets, hash_rows
 from streamreg.stats.index import positions_by
 from streamreg.stats.levels import Keys
+from streamreg.stats.scatter import add_rows
 
 BUDGET_BYTES = 24 << 20  # for each table of sums; what is more goes to disk
 _KEY_WORDS = 8  # what the index of a cluster takes, in float64s
@@ -29,21 +30,25 @@ class ScoreTable:
 
     def _clear(self) -> None:
         self._keys = Keys(self._key_count)
-        self._sums: Array = np.zeros((self._width, 0))
+        self._sums: Array = np.zeros((0, self._width))
 
-    def add(self, keys: list[pa.Array], entries: Sequence[tuple[Array | int, Array]]) -> None:
+    def add(
+        self, keys: list[pa.Array], entries: Sequence[tuple[Array | int, Array]], factor: Array | None = None
+    ) -> None:
         cluster = self._keys.encode(keys, len(keys[0]))
-        self._sums = grown(self._sums, len(self._keys))
-        for at, scores in entries:
-            if isinstance(at, int):
-                np.add.at(self._sums[at], cluster, scores)
-            else:
-                np.add.at(self._sums.reshape(-1), at * self._sums.shape[1] + cluster, scores)
+        self._sums = grown(self._sums, len(self._keys), axis=0)
+        if entries and len(entries) == self._width:
+            add_rows([(self._sums, cluster)], lambda span: np.array([values[span] for _, values in entries]), factor)
+        else:
+            for at, values in entries:
+                np.add.at(
+                    self._sums.reshape(-1), cluster * self._width + at, values if factor is None else values * factor
+                )
         if len(self._keys) > self._most:
             self.spool.append(self.drain())
 
     def drain(self) -> pa.RecordBatch:
-        arrays = [*self._keys.values(), *map(to_arrow, self._sums[:, : len(self._keys)])]
+        arrays = [*self._keys.values(), *map(to_arrow, self._sums[: len(self._keys)].T)]
         self._clear()
         return pa.RecordBatch.from_arrays(arrays, [str(at) for at in range(len(arrays))])
 

@@ -27,7 +27,7 @@ from streamreg.stats.layout import KeySet, Layout, union
 from streamreg.stats.levels import Lookup
 from streamreg.stats.moments import COUNT
 from streamreg.stats.rows import Rows
-from streamreg.stats.solve import Blur, diagonal
+from streamreg.stats.solve import diagonal
 
 # What may be left of a column that the effects absorb: after subtracting sums, and after subtracting in each row.
 _BLUR_OF_SUMS = 1e-7
@@ -111,7 +111,7 @@ def _solved_effects(system: System, found: EffectScan, scale: Array, threads: in
             group,
             level_keys(moments, effects[at])[len(moments.groups) :],
             weight,
-            np.ascontiguousarray((mean * each).T),
+            mean * each,
             probe,
         )
         for at, group, weight, mean, each, probe in zip(order, groups, weights, means, scales, probes, strict=True)
@@ -143,7 +143,7 @@ def _absorber(found: EffectScan, order: list[int], weights: list[Array], threads
 
 def _demeaned(locator: Locator, rows: Rows) -> Rows:
     located = locator.locate(rows)
-    response = rows.atoms[locator.model.design.response_atom] - located.base
+    response = locator.centred_response(rows, located) - located.base
     return replace(rows, atoms=[rows.atoms[0], *located.dense(locator.width), response])
 
 
@@ -161,7 +161,7 @@ def fit_with_effects(scan: Scan) -> tuple[Scan, Model, Solved]:
     del found
 
     def fitted(within: Array, precision: float, rough: Array) -> Solved:
-        blur = Blur(np.maximum(source_blur.fine, np.sqrt(diagonal(gram[0])) * precision), source_blur.coarse)
+        blur = replace(source_blur, fine=np.maximum(source_blur.fine, np.sqrt(diagonal(gram[0])) * precision))
         return Solved(moments, system, estimate(columns, columns.active, within, blur, rough, weight))
 
     within = dd.add(gram, dd.lift(-explained))

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from streamreg.arrays import Array
+from streamreg.arrays import Array, scratch
 from streamreg.errors import ConvergenceError, DataError
 from streamreg.formula.design import Design
 from streamreg.formula.expr import label
@@ -66,13 +66,13 @@ class _Reducer:
         else:
             eta = self._locator.linear(self._locator.locate(rows))
         residual, variance, cumulant = family.at(eta, y)
-        tally(kernel=y * eta - cumulant)
+        tally(kernel=np.subtract(y * eta, cumulant, out=scratch(y.shape)))
         if offset is not None:
             gradient, curvature, cumulant = family.at(offset + self._null, y)
             tally(null_kernel=y * (offset + self._null) - cumulant, null_gradient=gradient, null_curvature=curvature)
             eta = eta - offset
         variance = np.maximum(variance, np.abs(residual) / _LARGEST_STEP + 1e-100)
-        atoms = list(rows.atoms)
+        atoms = rows.atoms  # overwritten in place: nothing else holds them
         atoms[design.response_atom] = eta + residual / variance
         self._accumulator.add(
             replace(rows, atoms=atoms, precision=variance if rows.precision is None else variance * rows.precision)

@@ -1,5 +1,6 @@
 """Least squares with classical errors: one pass, then algebra."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -74,6 +75,15 @@ def streamed(scan: Scan) -> Solved:
     return replace(solved(design, merge([trusted, again]), threads), needed_exact_sums=True)
 
 
+def _better_shift(moments: Moments, shift: Sequence[float]) -> list[float] | None:
+    """The means, if the first rows proved to be far from typical."""
+    atoms, weight = range(1, len(shift)), moments.sum(0, 0)[0].sum()
+    means, squares = (
+        np.array([moments.sum(atom * is_square, atom)[0].sum() for atom in atoms]) / weight for is_square in (0, 1)
+    )
+    return [0.0, *means.tolist()] if ((means - shift[1:]) ** 2 > 4 * np.abs(squares - means**2)).any() else None
+
+
 def in_database(scan: Scan, plan: InDatabase) -> Solved | None:
     """None if the strategy is auto and the database's sums will not do."""
     is_forced = scan.execution.strategy == "sql"
@@ -90,6 +100,9 @@ def in_database(scan: Scan, plan: InDatabase) -> Solved | None:
         return None
     if result.untrusted.any() and is_forced and scan.groups:
         plan.queries = replace(plan.queries, shift_by_group=True)
+        result = attempt()
+    elif result.untrusted.any() and (shift := _better_shift(result.moments, plan.queries.shift)):
+        plan.queries = replace(plan.queries, shift=shift)
         result = attempt()
     has_fit = result.moments.tally[COUNT] >= result.system.columns.active[
         :, : result.system.columns.regressor_count
@@ -147,7 +160,8 @@ def classical(result: Solved, absorbed: Array | int = 0) -> Model:
                 "The instruments do not identify the endogenous terms. Give at least as many, each related to them and not collinear."
             )
         figures["first_stage_f"] = explained / instruments / (left / (count - rank - absorbed))
-        kept &= ~np.isnan(explained)[:, None]
+        fitted &= ~np.isnan(explained)
+        kept &= fitted[:, None]
     rank = kept.sum(axis=1)
     df_resid = np.where(fitted, count - rank - absorbed, np.nan)
     ss_total = np.where(fitted, total_squares(design, moments), np.nan)
@@ -158,13 +172,13 @@ def classical(result: Solved, absorbed: Array | int = 0) -> Model:
     )
     sigma = np.sqrt(ss_error / df_resid)
     coef, bread = estimates.coef * kept, estimates.root * kept[:, :, None]
-    if design.has_intercept:
-        coef[:, 0] += system.center[design.response_atom] * fitted
     df_model = np.where(fitted, rank - design.has_intercept, np.nan)
     figures |= {
         "df_resid": df_resid, "df_test": df_resid, "df_model": df_model, "ss_total": ss_total, "sigma": sigma,
         "ss_error": np.where(fitted, ss_error, np.nan), "f_statistic": (ss_total - ss_error) / df_model / sigma**2,
     }  # fmt: skip
+    if estimates.first_stage is not None:
+        figures["unidentified"] = 1.0 * ((count >= needed) & ~fitted)
     if not moments.groups:
         figures["condition_number"] = np.array([_condition_number(system, estimates)])
     model = Model(

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
-from streamreg.arrays import Array
+from streamreg.arrays import Array, scratch
 from streamreg.formula.design import Block
 from streamreg.models.model import Model
 from streamreg.stats.families import FAMILIES
@@ -26,6 +27,7 @@ class Located:
     base: Array | float = 0.0  # what the effects and the offset add to the linear predictor
     levels: list[Array] | None = None  # of each effect
     known: Array | bool = True
+    matrix: Array | None = None  # the first entries as one matrix, where they are that already
 
     def _within(self, width: int) -> list[tuple[Array | int, Array]]:
         """Instruments come after the regressors, and most matrices have no rows for them."""
@@ -36,13 +38,19 @@ class Located:
         return values[0] if self.group is None else values.take(self.group, axis=0)
 
     def dot(self, coef: Array) -> Array:
-        total, scratch = np.zeros(self.size), np.empty(self.size)
-        for at, values in self._within(coef.shape[1]):
+        total, product = scratch((2, self.size))
+        entries = self._within(coef.shape[1])
+        if self.matrix is not None and self.group is None and (count := min(len(self.matrix), len(entries))):
+            np.matmul(coef[0, :count], self.matrix[:count], out=total)
+            entries = entries[count:]
+        else:
+            total[:] = 0
+        for at, values in entries:
             if self.group is None:
                 factor = coef[0].take(at)
             else:
                 factor = coef[:, at].take(self.group) if isinstance(at, int) else coef[self.group, at]
-            total += np.multiply(values, factor, out=scratch)
+            total += np.multiply(values, factor, out=product)
         return total
 
     def times(self, matrix: Array) -> Iterator[tuple[slice, Array]]:
@@ -93,6 +101,11 @@ class Locator:
         design = model.design
         self._blocks: list[Block] = design.blocks[:-1] if with_instruments else design.regressors
         self.width = model.columns.starts[len(self._blocks)]
+        as_they_are = [
+            block.atom == at and not block.keys and not model.center[:, at].any()
+            for at, block in enumerate(self._blocks[: len(design.atoms)])
+        ]
+        self._leading = [*as_they_are, False].index(False)
         self._groups = Lookup(model.moments.groups)
         self.family = FAMILIES.get(design.spec.family)
 
@@ -115,6 +128,8 @@ class Locator:
             if not centred and model.center[:, block.atom].any():
                 values = values - located.per_row(model.center[:, block.atom])
             located.entries.append((start + columns.offset(block, codes), values))
+        if isinstance(rows.atoms, np.ndarray):
+            located.matrix = rows.atoms[: self._leading]
         if model.design.offset_atom is not None:
             located.base = rows.atoms[model.design.offset_atom]
         if model.effects:
@@ -122,21 +137,29 @@ class Locator:
         return located
 
     def _absorb(self, located: Located, rows: Rows) -> None:
-        model = self.model
-        columns, probe = located.dense(self.width), np.zeros(len(rows))
-        located.base, located.levels = located.per_row(model.center[:, model.design.response_atom]), []
-        for effect, keys in zip(model.effects, model.design.effects, strict=True):
-            level = effect.find(located.group, [rows.keys[key] for key in keys])
-            columns = [
-                values - means.take(level, mode="wrap") for values, means in zip(columns, effect.means, strict=False)
-            ]
-            located.base = located.base + effect.means[-1].take(level, mode="wrap")
-            located.levels.append(level)
-            if self._is_new_data:
+        model, probe = self.model, 0.0
+        located.levels = [
+            effect.find(located.group, [rows.keys[key] for key in keys])
+            for effect, keys in zip(model.effects, model.design.effects, strict=True)
+        ]
+        columns, matrix = located.dense(self.width), scratch((self.width + 1, len(rows)))
+        for start in range(0, len(rows), step := max(1024, 2 * _BLOCK_VALUES // len(model.columns))):
+            span = slice(start, start + step)
+            means = reduce(
+                np.add,
+                (
+                    effect.means.take(level[span], axis=0)
+                    for effect, level in zip(model.effects, located.levels, strict=True)
+                ),
+            )
+            for values, mean, out in zip(columns, means.T, matrix, strict=False):
+                np.subtract(values[span], mean, out=out[span])
+            matrix[-1, span] = means[:, -1]
+        located.entries, located.matrix, located.base = list(enumerate(matrix[:-1])), matrix[:-1], matrix[-1]
+        if self._is_new_data:
+            for effect, level in zip(model.effects, located.levels, strict=True):
                 located.known &= level >= 0
                 probe += effect.probe.take(level)
-        located.entries = list(enumerate(columns))
-        if self._is_new_data:
             located.known &= np.abs(probe) <= PROBE_SLACK
 
     def estimable(self, located: Located) -> Array:
@@ -147,17 +170,29 @@ class Locator:
                 estimable[span] &= (np.abs(block) <= 1).all(axis=1)
         return estimable
 
-    def linear(self, located: Located) -> Array:
+    def _centred_linear(self, located: Located) -> Array:
         linear = located.dot(self.model.coef)
-        linear += located.base
+        if isinstance(located.base, np.ndarray):
+            linear += located.base
         return linear
+
+    def _response_center(self, located: Located) -> Array:
+        return located.per_row(self.model.center[:, self.model.design.response_atom])
+
+    def linear(self, located: Located) -> Array:
+        linear = self._centred_linear(located)
+        return linear + center if np.any(center := self._response_center(located)) else linear
+
+    def centred_response(self, rows: Rows, located: Located) -> Array:
+        response = rows.atoms[self.model.design.response_atom]
+        return response - center if np.any(center := self._response_center(located)) else response
 
     def residual(self, rows: Rows, located: Located) -> tuple[Array, Array | float]:
         """The response less its fitted mean, and the variance function there."""
-        response = rows.atoms[self.model.design.response_atom]
         if self.family is None:
-            return response - self.linear(located), 1.0
-        return self.family.at(self.linear(located), response)[:2]
+            linear = self._centred_linear(located)
+            return np.subtract(self.centred_response(rows, located), linear, out=linear), 1.0
+        return self.family.at(self.linear(located), rows.atoms[self.model.design.response_atom])[:2]
 
     def unit_variance(self, located: Located) -> Array:
         """x (X'WX)^-1 x', with the share of a single absorbed effect."""

@@ -21,7 +21,7 @@ class Effect:
     group: Array
     keys: list[pa.Array]
     weight: Array
-    means: Array  # (columns, levels): this effect's share of each centred column
+    means: Array  # (levels, columns): this effect's share of each centred column
     probe: Array  # a random solution of "the effects sum to zero on every row", which estimable rows share
 
     @cached_property
@@ -37,12 +37,12 @@ class Effect:
     def of_group(self, group: int) -> "Effect":
         index = np.flatnonzero(self.group == group)
         keys = [take(key, index) for key in self.keys]
-        return Effect(np.zeros_like(index), keys, self.weight[index], self.means[:, index], self.probe[index])
+        return Effect(np.zeros_like(index), keys, self.weight[index], self.means[index], self.probe[index])
 
 
 @dataclass(frozen=True)
 class Model:
-    """Coefficients and covariances are in terms of the centred columns; `uncentred` gives those that are reported."""
+    """Coefficients and covariances are in terms of the centred columns; `reported` gives those that are reported."""
 
     columns: Columns
     moments: Moments
@@ -85,6 +85,13 @@ class Model:
         moved = values.copy()
         moved[:, 0] -= direction * np.einsum("gj,gj...->g...", self.column_center, values)
         return moved
+
+    def reported(self, coef: Array | None = None) -> Array:
+        """The coefficients, or others (groups, columns, ...) like them, for the user's own columns and response."""
+        reported = self.uncentred(self.coef if coef is None else coef)
+        if self.design.has_intercept and self.center.any():
+            reported[:, 0].T[:] += self.center[:, self.design.response_atom]
+        return reported
 
     def with_figures(self, **figures: Array) -> "Model":
         return replace(self, figures={**self.figures, **figures})

@@ -133,6 +133,7 @@ class Wish:
             return expr
 
         observed, weight = if_present(self.observed), if_present(design.weights if self.needs_weight else None)
+        design.check_kinds({name: kinds[each] for name, each in actual.items()})
         outputs = ["prediction", *(["lower", "upper"] if self.interval else []), *(["residual"] if observed else [])]
         return Binding(
             {name: (each, kinds[each]) for name, each in actual.items()},

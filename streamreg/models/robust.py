@@ -38,12 +38,12 @@ def dense_gram(moments: Moments) -> Array:
     return np.moveaxis(moments.tables[()].products[:, moments.layout.tables[()].position(atoms[:, None], atoms)], 3, 1)
 
 
-def _weighted_by_score(locator: Locator, rows: Rows) -> Rows:
+def _weighted_by_score(locator: Locator, unit: Array, rows: Rows) -> Rows:
     """Rows whose Gram matrix is the meat. Those of leverage 1, where HC2 and HC3 divide by zero, count as dropped."""
     located = locator.locate(rows)
     residual, variance = locator.residual(rows, located)
     precision = 1.0 if rows.precision is None else rows.precision
-    weight = np.square(residual if rows.precision is None else residual * precision)
+    weight = np.square(residual * (precision / located.per_row(unit)))
     if rows.dropped is not None:
         rows = replace(rows, dropped=replace(rows.dropped, counts=rows.dropped.counts * 0))
     if power := {"HC2": 1, "HC3": 2}.get(locator.model.design.spec.vcov):
@@ -58,11 +58,16 @@ def _weighted_by_score(locator: Locator, rows: Rows) -> Rows:
 
 def _robust_meat(scan: Scan, model: Model, basis: Array, plan: InDatabase | None, exact: bool) -> Array:
     locator = Locator(model, with_instruments=True)
+    # Scores are taken in units of their own size, so that their squares stay in range whatever the data's units.
+    row_weight = model.moments.sum(0, 0)[0] / model.moments.tally[COUNT]
+    unit = dd.power_above(np.nan_to_num(model.figures.get("sigma", 1.0) * np.sqrt(row_weight), posinf=0))
+    basis = basis * unit[:, None, None]
     if plan is not None:
-        moments = plan.moments(residual_sql(model, plan.queries.compiler))
+        compiler = plan.queries.compiler
+        moments = plan.moments(f"({residual_sql(model, compiler)}) / {compiler.dialect.number(unit[0])}")
     else:
         layout = Layout.of(locator.width + 1) if model.effects else None
-        moments = scan.moments(exact, partial(_weighted_by_score, locator), layout)
+        moments = scan.moments(exact, partial(_weighted_by_score, locator, unit), layout)
     moments = aligned(moments, model)
     if model.effects:
         meat = dd.congruence(dense_gram(moments), basis)[0]
@@ -122,14 +127,13 @@ class _ClusterReducer:
         if not len(rows):
             return
         located = self._locator.locate(rows, centred=is_summed)
-        entries = located.entries
+        score = None
         if not is_summed:
             score, weight = self._locator.residual(rows, located)[0], rows.weight
             score = score if weight is None else score * weight
-            entries = [(at, values * score) for at, values in entries]
         group = [] if located.group is None else [to_arrow(located.group)]
         for table, way in zip(self._tables, self._ways, strict=True):
-            table.add([*group, *(rows.keys[key] for key in way)], entries)
+            table.add([*group, *(rows.keys[key] for key in way)], located.entries, score)
         hashes = {key: hash_rows([rows.keys[key]], len(rows)) for key in {key for _, key in self._pairs}}
         for (effect, key), span in zip(self._pairs, self._spans, strict=True):
             assert located.levels is not None
@@ -186,6 +190,8 @@ def _clustered_meat(scan: Scan, model: Model, basis: Array, plan: InDatabase | N
 
 @np.errstate(all="ignore")
 def with_robust_errors(scan: Scan, model: Model, result: Solved, plan: InDatabase | None = None) -> Model:
+    if not model.coef.shape[1]:
+        return model
     basis = model.bread if result.estimates.score_basis is None else result.estimates.score_basis
     if model.design.clusters:
         meat, clusters = _clustered_meat(scan, model, basis, plan)

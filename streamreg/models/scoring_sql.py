@@ -50,7 +50,7 @@ def residual_sql(model: Model, compiler: Compiler) -> str:
             ]
             coef = f"CASE {' '.join(cases)} END"
         terms.append(f"{coef} * ({value} - {number(center)})" if center else f"{coef} * {value}")
-    return f"{compiler.number(design.response)} - {chained('+', terms)}"
+    return f"({compiler.number(design.response)} - {number(model.center[0, design.response_atom])}) - {chained('+', terms)}"
 
 
 class _Scorer:
@@ -127,15 +127,15 @@ class _Scorer:
             ]
             add(self._joined(group, levels, matrix[group, start + cell].T), value)
         weights, probes = [], []
-        for at, (effect, keys) in enumerate(zip(model.effects, design.effects, strict=True)):
+        for effect, keys in zip(model.effects, design.effects, strict=True):
             index = np.flatnonzero(model.fitted[effect.group])
-            group, means = effect.group[index], effect.means[:, index]
+            group, means = effect.group[index], effect.means[index].T
             share = -np.einsum(
                 "jl,jk->kl" if len(model) == 1 else "jl,ljk->kl",
                 means[: matrix.shape[1]],
                 matrix[0 if len(model) == 1 else group],
             )
-            share[0] += means[-1] + (model.center[group, design.response_atom] if at == 0 else 0)
+            share[0] += means[-1]
             levels = [(design.keys[key], take(values, index)) for key, values in zip(keys, effect.keys, strict=True)]
             *factors, weight, probe = self._joined(
                 group, levels, np.vstack([share, effect.weight[index], effect.probe[index]])
@@ -143,6 +143,8 @@ class _Scorer:
             add(factors)
             weights.append(str(weight))
             probes += [probe] if probe else []
+        if center[design.response_atom]:
+            add([center[design.response_atom]])
         if design.offset_atom is not None:
             terms[0].append(compiler.atom(design.atoms[design.offset_atom]))
         return [chained("+", form) if form else "" for form in terms], weights, probes

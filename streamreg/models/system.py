@@ -13,7 +13,7 @@ from streamreg.arrays import Array
 from streamreg.formula.columns import Columns
 from streamreg.formula.design import Design
 from streamreg.formula.evaluate import out_of_range
-from streamreg.formula.expr import Column, column_names
+from streamreg.formula.expr import column_names
 from streamreg.formula.kinds import Kind
 from streamreg.stats import dd
 from streamreg.stats.layout import KeySet, union
@@ -57,18 +57,16 @@ def total_squares(design: Design, moments: Moments) -> Array:
     return np.where(centred > squares[0] * 2.0**-100, centred, 0)
 
 
-def _single_precision_atoms(design: Design) -> Array:
-    """Atoms that bring float32 rounding of their own. A power of an earlier column shares that column's."""
+def _rounding_of_atoms(design: Design) -> tuple[Array, Array]:
+    """For each atom: whether it brings float32 rounding, and whether it is no function of an earlier atom's inputs."""
     seen: set[str] = set()
-    coarse = np.zeros(len(design.atoms), bool)
+    is_single, independent = np.zeros((2, len(design.atoms)), bool)
     for atom in dict.fromkeys(block.atom for block in design.blocks[:-1]):
         names = {name for expr in design.atoms[atom] for name in column_names(expr)}
-        is_plain = all(isinstance(expr, Column) for expr in design.atoms[atom])
-        coarse[atom] = any(design.inputs[name] == Kind.SINGLE for name in names) and (
-            not names & seen or (is_plain and len(names) == 1)
-        )
+        independent[atom] = not names & seen
+        is_single[atom] = independent[atom] and any(design.inputs[name] == Kind.SINGLE for name in names)
         seen |= names
-    return coarse
+    return is_single, independent
 
 
 @dataclass(frozen=True)
@@ -152,8 +150,8 @@ class System:
         return rough
 
     @cached_property
-    def _coarse(self) -> Array:
-        return _single_precision_atoms(self.columns.design)[self.columns.atoms]
+    def _rounding(self) -> Array:
+        return np.array(_rounding_of_atoms(self.columns.design))[:, self.columns.atoms]
 
     def blur(self, gram: Array, groups: slice) -> Blur:
         squares = (
@@ -163,4 +161,8 @@ class System:
         if (tiny := squares < limits.SMALLEST_SQUARE).any() and (tiny := tiny & gram[0].any(axis=2)).any():
             raise out_of_range(self.columns.names[np.nonzero(tiny)[1][0]])
         norms = np.sqrt(squares)
-        return Blur(norms * FINE_PRECISION, norms * COARSE_PRECISION * self._coarse)
+        return Blur(
+            norms * FINE_PRECISION,
+            norms * COARSE_PRECISION * self._rounding[0],
+            np.broadcast_to(self._rounding[1], norms.shape),
+        )

@@ -42,7 +42,8 @@ class _LabelledFiles(Source):
     """Each batch ends with a column that names its file."""
 
     def __init__(self, source: Source, files: Sequence[str]) -> None:
-        self._source, self.files, self.cheap_to_read = source, tuple(files), source.cheap_to_read
+        self._source, self.files = source, tuple(files)
+        self.cheap_to_read, self.repeatable = source.cheap_to_read, source.repeatable
 
     def parts(self, request: Request) -> list[Batches]:
         def labelled(path: str, part: Batches) -> Batches:
@@ -51,6 +52,8 @@ class _LabelledFiles(Source):
                 index = to_arrow(np.zeros(batch.num_rows, np.int8))
                 yield batch.append_column("", pa.DictionaryArray.from_arrays(index, name, safe=False))
 
+        if not self.cheap_to_read:
+            self._source.parts(request)  # CSV settles its spellings over the whole set
         alone = replace(request, threads=max(1, request.threads // len(self.files)))
         sources = ((path, self._source.of_files((path,))) for path in self.files)
         return [labelled(path, part) for path, source in sources if source for part in source.parts(alone)]
@@ -87,8 +90,12 @@ def _measured(scan: Scan) -> Moments:
 def survey_files(scan: Scan, stored: dict[Any, str | None]) -> Survey:
     # Taken before reading, so that a file that changes meanwhile is read again next time.
     paths = {os.path.abspath(path): path for path in scan.source.files}
-    fingerprints: dict[Any, str | None] = {name: _file_fingerprint(name) for name in paths}
-    stale = [path for name, path in paths.items() if stored.get(name) != fingerprints[name]]
+    fingerprints: dict[Any, str | None] = {
+        name: _file_fingerprint(name) if scan.source.repeatable else None for name in paths
+    }
+    stale = [
+        path for name, path in paths.items() if fingerprints[name] is None or stored.get(name) != fingerprints[name]
+    ]
     fresh = (
         _measured(replace(scan, source=_LabelledFiles(scan.source, stale), groups=[None, *scan.groups]))
         if stale

@@ -243,7 +243,7 @@ class PenaltyPath(Sequence[Fit]):
 
     def tidy(self) -> pa.Table:
         path, index = self._path, np.flatnonzero(self._path.model.active[0])
-        coef = path.model.uncentred(path.coef.T[None])[0].T[:, index]
+        coef = path.model.reported(path.coef.T[None])[0].T[:, index]
         terms = take(texts(path.model.columns.names), np.tile(index, len(self)))
         return table_of(alpha=np.repeat(path.alphas, len(index)), term=terms, estimate=coef.ravel())
 

@@ -162,7 +162,7 @@ def coefficient_cells(model: Model, level: float, groups: int = SHOWN_GROUPS) ->
     letter = "z" if np.isinf(model.figures["df_test"]).any() else "t"
     cells[0][width:] = ["term", "estimate", "std. error", letter, "p", f"{50 - level * 50:g}%", f"{50 + level * 50:g}%"]
     for row, each, statistic in zip(cells[1:], group, table["statistic"].slice(0, count).to_pylist(), strict=False):
-        row[width + 1] = row[width + 1] or ("aliased" if model.fitted[each] else "too few rows")
+        row[width + 1] = row[width + 1] or ("aliased" if model.fitted[each] else "not fitted")
         row[width + 3] = number(statistic, 4) if statistic is None or abs(statistic) < 1e3 else number(statistic)
     stop = width + 2 if "alpha" in model.figures else None
     return [row[:stop] for row in cells], numeric[:stop]

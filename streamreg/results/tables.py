@@ -42,7 +42,7 @@ def with_groups(model: Model, group: Array, table: pa.Table, leading: tuple[str,
 def estimates(model: Model) -> tuple[Array, Array]:
     """Coefficients and standard errors (groups, columns), NaN where there are none."""
     errors = np.sqrt(variances(model.uncentred(model.root), model.signs))
-    return np.where(model.kept, model.uncentred(model.coef), np.nan), np.where(model.kept, errors, np.nan)
+    return np.where(model.kept, model.reported(), np.nan), np.where(model.kept, errors, np.nan)
 
 
 @np.errstate(all="ignore")
@@ -113,7 +113,9 @@ def references(model: Model) -> list[str | None]:
 
 
 def statuses(model: Model) -> pa.Array:
-    codes = np.where(model.fitted, (model.active != model.kept).any(axis=1), 2)
+    codes = np.where(
+        model.fitted, (model.active != model.kept).any(axis=1), 2 - model.figures.get("unidentified", 0)
+    ).astype(np.int64)
     return take(texts(["ok", "aliased", "too_few_rows"]), codes)
 
 
@@ -138,7 +140,7 @@ def effects(model: Model) -> pa.Table:
     for effect, keys in reversed(list(zip(model.effects, design.effects, strict=True))):
         order = sort_order([to_arrow(effect.group), *effect.keys])
         group = effect.group[order]
-        estimate = (effect.means[-1] - np.einsum("jl,lj->l", effect.means[:width], model.coef[effect.group]))[order]
+        estimate = (effect.means[:, -1] - np.vecdot(effect.means[:, :width], model.coef[effect.group]))[order]
         if effect is model.effects[0]:
             estimate += moved[group]
         else:

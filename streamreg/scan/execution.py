@@ -8,7 +8,7 @@ from streamreg.errors import UsageError
 from streamreg.formula.spec import choice
 
 STRATEGIES = ("auto", "stream", "sql")
-_BATCH_VALUES = 1 << 20
+_BATCH_VALUES = 7 << 17
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,7 @@ class Execution:
 
     def rows_for(self, columns: int) -> int:
         """Long enough to hide Python's share, short enough to stay in cache, and always taller than wide."""
-        return self.batch_rows or min(
-            1 << 17, max(1 << 14 if columns <= 256 else 1 << 13, _BATCH_VALUES // columns // 1024 * 1024)
-        )
+        return self.batch_rows or min(1 << 17, max(1 << 13, _BATCH_VALUES // columns // 1024 * 1024))
 
 
 def require_count(option: str, value: int | None, least: int = 1) -> None:

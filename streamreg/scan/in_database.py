@@ -47,7 +47,8 @@ class Bound:
     @property
     def compiler(self) -> Compiler:
         columns = {name: (field.name, kind_of(field.type)) for name, field in self._fields.items()}
-        return Compiler(self.table.database.dialect, columns)
+        doubles = frozenset(name for name, field in self._fields.items() if b"double" in (field.metadata or {}))
+        return Compiler(self.table.database.dialect, columns, doubles)
 
     def key_type(self, expr: Expr) -> pa.DataType:
         if isinstance(expr, Column):

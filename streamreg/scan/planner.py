@@ -1,6 +1,8 @@
 """Chooses between streaming the rows and summing them in the database, from a look at the first rows."""
 
 from dataclasses import replace
+from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from streamreg.formula.expr import Column
 from streamreg.formula.kinds import Kind
 from streamreg.scan.in_database import Bound, InDatabase
 from streamreg.scan.scan import Scan
+from streamreg.sources.base import Source
 from streamreg.sources.table import SqlTable
 from streamreg.sqlgen.dialects import named_dialect
 from streamreg.sqlgen.sums import SumQueries
@@ -21,12 +24,29 @@ from streamreg.stats.rows import Rows
 _PILOT_ROWS = 4096
 _PILOT_VALUES = 1 << 16
 _FEW_VALUES = 64
+_MOST_ATOMS = 200  # past this, no engine's sums beat streaming
 _FEW_CELLS = 100_000
-_WORTH_PLANNING = 500_000  # rows in DuckDB; fewer are streamed before a plan would be made
+_WORTH_PLANNING = 5_000_000  # rows of a local source; fewer are streamed in little more time than a plan takes
 
-# Nanoseconds for each row, as measured by benchmarks/: to stream a column, to sum a product, to group by a key.
-_COSTS = {"duckdb": (2.4, 0.6, 1.2), "postgresql": (45.0, 4.5, 25.0), "mariadb": (600.0, 22.0, 500.0)}
-_CELL_VALUE_COST = {"duckdb": 60.0, "postgresql": 700.0, "mariadb": 900.0}  # to fetch and add one sum of one cell
+
+class _Costs(NamedTuple):
+    """Nanoseconds, as measured with benchmarks/. All but the last are for each row."""
+
+    streamed_column: float
+    streamed_keyed_sum: float
+    column: float
+    sum: float
+    key: float
+    text_key: float
+    fetched_sum: float
+
+
+_COSTS = {
+    "parquet": _Costs(1.7, 1.0, 0.7, 0.42, 0.5, 8.0, 60.0),
+    "duckdb": _Costs(2.3, 1.0, 0.7, 0.42, 0.5, 8.0, 60.0),
+    "postgresql": _Costs(45.0, 0.0, 3.0, 4.3, 25.0, 60.0, 700.0),
+    "mariadb": _Costs(750.0, 0.0, 20.0, 20.0, 500.0, 1000.0, 900.0),
+}
 
 
 def sql_obstacle(scan: Scan) -> str | None:
@@ -38,11 +58,13 @@ def sql_obstacle(scan: Scan) -> str | None:
     return "this task" if None in scan.groups or scan.design.fold_key else None
 
 
-def _pilot(scan: Scan, table: SqlTable) -> Rows | None:
+def _pilot(scan: Scan) -> Rows | None:
     size = max(256, min(_PILOT_ROWS, _PILOT_VALUES // len(scan.columns)))
-    request = replace(scan.request(), batch_rows=size, limit=size)
-    batches = list(table.parts(request)[0])
-    return evaluate(scan.design, max(batches, key=len)) if batches else None
+    source = scan.source.of_files(scan.source.files[:1]) or scan.source
+    batches = chain.from_iterable(source.parts(replace(scan.request(), batch_rows=size, limit=size, threads=1))[:1])
+    # A database's result is read to its end, which frees the connection.
+    first = list(batches if isinstance(source, SqlTable) else islice(batches, 1))
+    return evaluate(scan.design, max(first, key=len)) if first else None
 
 
 def _distinct(codes: Array) -> float:
@@ -52,7 +74,7 @@ def _distinct(codes: Array) -> float:
     return float((counts > 0).sum() + once * (once - 1) / (2 * (twice + 1)))
 
 
-def _compression(scan: Scan, rows: Rows, bound: Bound) -> tuple[tuple[int, ...], float]:
+def _compression(scan: Scan, rows: Rows) -> tuple[tuple[int, ...], float]:
     """The atoms to group by, and the number of cells."""
     design = scan.design
     keys = [*rows.groups[len(rows.groups) - len(scan.groups) :], *(rows.keys[key] for key in design.layout.keys)]
@@ -60,11 +82,11 @@ def _compression(scan: Scan, rows: Rows, bound: Bound) -> tuple[tuple[int, ...],
     counts = {}
     for atom in range(1, len(design.atoms)):
         (expr, *more) = design.atoms[atom]
-        is_odd = isinstance(expr, Column) and bound.compiler.kind(expr.name) == Kind.DURATION
+        is_odd = isinstance(expr, Column) and design.inputs[expr.name] == Kind.DURATION
         if not more and not is_odd and atom != design.response_atom:
-            counts[atom] = len(np.unique(rows.atoms[atom]))
+            counts[atom] = np.count_nonzero(np.diff(np.sort(rows.atoms[atom]))) + 1
     discrete = []
-    most = min(_FEW_CELLS, max(bound.table.rows or 0, 50 * len(rows)) / 100)
+    most = min(_FEW_CELLS, max(scan.source.rows or 0, 50 * len(rows)) / 100)
     for atom in sorted(counts, key=counts.__getitem__):
         if 1 < counts[atom] <= min(_FEW_VALUES, len(rows) / 8) and cells * counts[atom] <= most:
             discrete.append(atom)
@@ -72,55 +94,74 @@ def _compression(scan: Scan, rows: Rows, bound: Bound) -> tuple[tuple[int, ...],
     return tuple(sorted(discrete)), cells
 
 
-def _is_faster(scan: Scan, queries: SumQueries, table: SqlTable, cells: float) -> bool:
-    name = table.database.dialect.name
-    per_column, per_sum, per_key = _COSTS[name]
-    sums = (len(queries.continuous) + 1) * (len(queries.continuous) + 2) / 2
-    rows = table.rows or 1_000_000
+def _is_faster(scan: Scan, costs: _Costs, discrete: tuple[int, ...], cells: float) -> bool:
+    design, is_local = scan.design, scan.source.cheap_to_read
+    summed = len(design.atoms) - len(discrete)
+    sums = summed * (summed + 1) / 2
+    keys = [*scan.groups, *(design.keys[key] for key in design.layout.keys)]
+    texts = sum(isinstance(key, Column) and design.inputs[key.name] == Kind.TEXT for key in keys)
     in_sql = (
-        sums * per_sum + len(queries.cell_keys) * per_key + min(cells / rows, 1) * (sums + 10) * _CELL_VALUE_COST[name]
+        len(scan.columns) * costs.column
+        + sums * costs.sum
+        + texts * costs.text_key
+        + (len(keys) - texts + len(discrete)) * costs.key
     )
-    return in_sql * (2 if scan.design.spec.is_robust else 1) < len(scan.columns) * per_column * (
-        2 if scan.design.spec.is_robust and name == "duckdb" else 1
+    in_sql += min(cells / (scan.source.rows or 1_000_000), 1) * (sums + 10) * costs.fetched_sum
+    keyed_sums = sum(
+        len(pairs) for table, pairs in design.layout.tables.items() if table or (scan.groups and cells > 1000)
     )
+    streamed = len(scan.columns) * costs.streamed_column + keyed_sums * costs.streamed_keyed_sum
+    if design.spec.is_robust:
+        # The second pass reads a remote source's local copy; in SQL, clusters make it fetch a row for each.
+        in_sql, streamed = in_sql * (3 if design.clusters else 2), streamed * (2 if is_local else 1)
+    return in_sql < streamed
+
+
+def _costs(source: Source) -> _Costs | None:
+    """None where streaming is taken without a look."""
+    name = (
+        source.database.dialect.name
+        if isinstance(source, SqlTable)
+        else "parquet"
+        if source.files and source.has_sql
+        else ""
+    )
+    is_small = source.cheap_to_read and (source.rows or 0) < _WORTH_PLANNING
+    return None if is_small or not source.repeatable else _COSTS.get(name)
+
+
+def _check_forced(scan: Scan) -> None:
+    if obstacle := sql_obstacle(scan):
+        raise UsageError(f"strategy='sql' cannot be combined with {obstacle}. Use 'auto' or 'stream'.")
+    if (table := scan.source.as_sql()) is None:
+        raise UsageError("strategy='sql' needs a database or Parquet files. Use 'auto' or 'stream'.")
+    named_dialect(table.database.dialect.name)
+    if table.is_volatile:
+        raise UsageError(
+            "strategy='sql' runs the query more than once, and it may give other rows each time. Use 'stream'."
+        )
 
 
 def plan(scan: Scan) -> InDatabase | None:
     """The fit in the database, or None to stream."""
-    strategy = scan.execution.strategy
-    if strategy == "stream":
-        return None
-    obstacle = sql_obstacle(scan)
+    design, strategy, costs = scan.design, scan.execution.strategy, _costs(scan.source)
     if strategy == "sql":
-        if obstacle:
-            raise UsageError(f"strategy='sql' cannot be used with {obstacle}. Use 'auto' or 'stream'.")
-        if (table := scan.source.as_sql()) is None:
-            raise UsageError("strategy='sql' needs a database or Parquet files. Use 'auto' or 'stream'.")
-        named_dialect(table.database.dialect.name)
-        if table.is_volatile and not scan.source.repeatable:
-            raise UsageError(
-                "strategy='sql' runs the query more than once, and it may give other rows each time. Use 'stream'."
-            )
-    else:
-        if obstacle or not isinstance(scan.source, SqlTable) or not scan.source.repeatable:
-            return None
-        table = scan.source
-        name = table.database.dialect.name
-        if name not in _COSTS or (name == "duckdb" and (table.rows or 0) < _WORTH_PLANNING):
-            return None
-    bound, design = Bound(scan, table), scan.design
-    queries = SumQueries(
-        design, bound.compiler, table.from_clause, [expr for expr in scan.groups if expr], [0.0] * len(design.atoms)
-    )
-    rows, cells = _pilot(scan, table), 1.0
-    if rows is not None and len(rows):
-        discrete, cells = _compression(scan, rows, bound)
-        # A shift costs the database an operation, and is worth it only away from zero.
-        shift = [
-            by * (abs(by) > np.std(atom) / 2) for by, atom in zip(typical(rows.atoms).tolist(), rows.atoms, strict=True)
-        ]
-        careful = bool(rows.dropped or design.weights or design.frequency or design.clusters or len(design.atoms) > 200)
-        queries = replace(queries, shift=[float(by) for by in shift], discrete=discrete, careful=careful)
-    if strategy == "auto" and not _is_faster(scan, queries, table, cells):
+        _check_forced(scan)
+    elif strategy == "stream" or costs is None or sql_obstacle(scan) or len(design.atoms) > _MOST_ATOMS:
         return None
+    rows = _pilot(scan) or None
+    discrete, cells = ((), 1.0) if rows is None else _compression(scan, rows)
+    if strategy == "auto" and costs is not None and not _is_faster(scan, costs, discrete, cells):
+        return None
+    table = scan.source.as_sql()
+    assert table is not None
+    table.database.use_threads(scan.execution.workers)
+    bound = Bound(scan, table)
+    shift = [0.0] * len(design.atoms) if rows is None else typical(rows.atoms).tolist()
+    careful = rows is None or bool(
+        rows.dropped or design.weights or design.frequency or design.clusters or len(design.atoms) > _MOST_ATOMS
+    )
+    queries = SumQueries(
+        design, bound.compiler, table.from_clause, [expr for expr in scan.groups if expr], shift, discrete, careful
+    )
     return InDatabase(bound, queries, is_large=cells * len(design.atoms) ** 2 > 4e6)

@@ -99,14 +99,16 @@ class Scan:
     @classmethod
     def for_design(cls, source: Source, design: Design, execution: Execution) -> "Scan":
         names = Names(source.schema.names)
-        return cls(source, design, execution, [names.resolve(name) for name in design.inputs], list(design.groups))
+        columns, kinds = [names.resolve(name) for name in design.inputs], dict(kinds_of(source.schema))
+        design.check_kinds({name: kinds[actual] for name, actual in zip(design.inputs, columns, strict=True)})
+        return cls(source, design, execution, columns, list(design.groups))
 
     def request(self) -> Request:
         design, execution = self.design, self.execution
         exact = frozenset(
             actual for name, actual in zip(design.inputs, self.columns, strict=True) if name in design.key_inputs
         )
-        return Request(self.columns, exact, execution.rows_for(len(self.columns)), execution.workers)
+        return Request(self.columns, exact, execution.rows_for(len(self.columns)), execution.workers, accepts_mask=True)
 
     @property
     def rereads_freely(self) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from threadpoolctl import ThreadpoolController
 
-from streamreg.sources.base import Batches
+from streamreg.sources.base import Batches, runs_of
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
 _POLL_SECONDS = 0.05
@@ -40,19 +40,7 @@ def one_blas_thread() -> Iterator[None]:
 
 def coalesced(batches: Iterable[pa.RecordBatch], least_rows: int) -> Batches:
     """Joins small batches, which would each cost as much Python as a large one."""
-    pending: list[pa.RecordBatch] = []
-    rows = 0
-    for batch in batches:
-        if pending and (batch.num_rows >= least_rows or not batch.schema.equals(pending[0].schema)):
-            yield _joined(pending)
-            pending, rows = [], 0
-        pending.append(batch)
-        rows += batch.num_rows
-        if rows >= least_rows:
-            yield _joined(pending)
-            pending, rows = [], 0
-    if pending:
-        yield _joined(pending)
+    return map(_joined, runs_of(batches, least_rows))
 
 
 def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
@@ -77,7 +65,8 @@ def share_out(parts: list[Batches], consume: Callable[[Batches], Result], thread
         head = list(islice(parts[0], 2))
         parts, threads = [chain(head, parts[0])], threads if len(head) > 1 else 1
     if threads == 1 or not parts:
-        return [consume(chain.from_iterable(parts))]
+        with one_blas_thread():
+            return [consume(chain.from_iterable(parts))]
     stop = threading.Event()
     waiting = deque(parts)
     handed: queue.Queue[pa.RecordBatch | None] = queue.Queue(threads)

@@ -12,6 +12,7 @@ from sqlalchemy.dialects import mysql
 
 from streamreg.arrays import decoded, is_text
 from streamreg.errors import OutputError
+from streamreg.formula.kinds import Kind
 from streamreg.names import Names
 from streamreg.sinks.base import Delivery, Sink, check_appendable
 from streamreg.sources.engines import dialect_of, driver_errors
@@ -22,10 +23,21 @@ _INSERTED_ROWS = 10_000
 _MYSQL = ("mysql", "mariadb")
 
 
+class _Digits(sa.TypeDecorator[Any]):
+    """SQLite would round an integer that is too large for 64 bits, so it is kept as text."""
+
+    impl, cache_ok = sa.Text, True
+
+    def process_bind_param(self, value: Any, dialect: Any) -> str | None:
+        return None if value is None else str(value)
+
+
 def _sql_type(field: pa.Field) -> sa.types.TypeEngine[Any]:
     kind, types = field.type.value_type if pa.types.is_dictionary(field.type) else field.type, pa.types
     if types.is_decimal(kind) or kind == pa.uint64():
-        return sa.Numeric(getattr(kind, "precision", 20), getattr(kind, "scale", 0))
+        precision, scale = getattr(kind, "precision", 20), getattr(kind, "scale", 0)
+        exact = sa.Numeric(precision, scale)
+        return exact.with_variant(_Digits(), "sqlite") if precision > 18 and not scale else exact
     if types.is_timestamp(kind):
         return sa.DateTime(timezone=kind.tz is not None).with_variant(mysql.DATETIME(fsp=6), *_MYSQL)
     choices: list[tuple[bool, sa.types.TypeEngine[Any]]] = [
@@ -136,8 +148,16 @@ class AlchemySink(Sink):
         }
 
     def _append(self, name: TableName, delivery: Delivery) -> None:
-        columns = list(self._columns(name))
-        check_appendable(delivery, columns)
+        types = self._columns(name)
+        columns = list(types)
+        kinds = {sa.Integer: Kind.INTEGER, sa.Date: Kind.DATE}
+        check_appendable(
+            delivery,
+            {
+                column: next((kind for family, kind in kinds.items() if isinstance(types[column], family)), Kind.OTHER)
+                for column in columns
+            },
+        )
         self._insert(
             self._table(name, delivery.schema, list(map(Names(columns).resolve, delivery.schema.names))), name, delivery
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from streamreg.errors import OutputError
+from streamreg.formula.kinds import Kind
 from streamreg.names import Names, fold, listing
 from streamreg.sources.table import TableName
 
@@ -54,8 +55,15 @@ class Sink:
         return None
 
 
-def check_appendable(delivery: Delivery, columns: list[str]) -> None:
-    if absent := [name for name in delivery.schema.names if fold(name) not in map(fold, columns)]:
+def check_appendable(delivery: Delivery, columns: dict[str, Kind]) -> None:
+    kinds, table = {fold(name): kind for name, kind in columns.items()}, delivery.name[-1]
+    if absent := [name for name in delivery.schema.names if fold(name) not in kinds]:
         raise OutputError(
-            f"Cannot append to {delivery.name[-1]}: it lacks the columns {listing(absent)}. Choose another table, or replace it."
+            f"Cannot append to {table}: it lacks the columns {listing(absent)}. Choose another table, or replace it."
         )
+    for field in delivery.schema:
+        has_fractions = pa.types.is_floating(field.type) or getattr(field.type, "scale", 0) > 0
+        if {Kind.INTEGER: has_fractions, Kind.DATE: pa.types.is_timestamp(field.type)}.get(kinds[fold(field.name)]):
+            raise OutputError(
+                f"Cannot append to {table}: its column {field.name!r} would round {field.type} values. Widen that column, or replace the table."
+            )

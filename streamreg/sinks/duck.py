@@ -7,6 +7,7 @@ import duckdb
 import pyarrow as pa
 
 from streamreg.errors import OutputError
+from streamreg.formula.kinds import kinds_of
 from streamreg.sinks.base import Delivery, Sink, check_appendable
 from streamreg.sources.base import first_line
 from streamreg.sources.duck import catalog_names, in_transaction
@@ -47,15 +48,19 @@ class DuckSink(Sink):
                 f"Cannot write to the DuckDB database: {first_line(error)}. Nothing was changed."
             ) from None
 
+    def _statement(self, delivery: Delivery, if_exists: str) -> str:
+        found = self.existing(delivery.name, if_exists)
+        name = quoted_name(DUCKDB, found or delivery.name)
+        if not (found and if_exists == "append"):
+            return f"CREATE OR REPLACE TABLE {name} AS"
+        check_appendable(delivery, dict(kinds_of(self._connection.sql(f"FROM {name} LIMIT 0").to_arrow_table().schema)))
+        return f"INSERT INTO {name} BY NAME"
+
     def write(self, deliveries: list[Delivery], if_exists: str) -> None:
         with self._transaction():
-            for delivery in deliveries:
-                found = self.existing(delivery.name, if_exists)
-                name = quoted_name(DUCKDB, found or delivery.name)
-                statement = f"CREATE OR REPLACE TABLE {name} AS"
-                if found and if_exists == "append":
-                    check_appendable(delivery, self._connection.sql(f"FROM {name}").columns)
-                    statement = f"INSERT INTO {name} BY NAME"
+            # All is checked first, since a transaction of the user's cannot be undone in part.
+            statements = [self._statement(delivery, if_exists) for delivery in deliveries]
+            for delivery, statement in zip(deliveries, statements, strict=True):
                 self._connection.register(_ROWS, pa.RecordBatchReader.from_batches(delivery.schema, delivery.batches))
                 try:
                     self._connection.execute(f"{statement} SELECT * FROM {_ROWS}").fetchall()

@@ -62,6 +62,12 @@ class AlchemyDatabase(Database):
         normalises = getattr(self.connection.dialect, "requires_name_normalize", False)
         return sorted(map(self.connection.dialect.denormalize_name, names) if normalises else names)
 
+    def view_definitions(self) -> dict[str, str]:
+        with self._reading(), suppress(NotImplementedError):
+            inspector = sa.inspect(self.connection)
+            return {name: inspector.get_view_definition(name) for name in inspector.get_view_names()}
+        return {}
+
     def estimate_rows(self, table: TableName) -> int | None:
         if self.dialect.name != "postgresql":
             return None

@@ -1,7 +1,7 @@
 """What a source is: a schema, and parts that yield Arrow batches."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
@@ -32,6 +32,7 @@ class Request:
     batch_rows: int
     threads: int = 1
     ordered: bool = False  # one part, in the source's order, and every batch with the source's own types
+    accepts_mask: bool = False  # a batch may end with a boolean column that is false for rows to pass over
     limit: int | None = None  # only the first rows are wanted; a source may give more
 
 
@@ -53,11 +54,16 @@ class Source:
     files: tuple[str, ...] = ()  # what it reads on disk
     repeatable: bool = True  # a second read gives the same rows
     cheap_to_read: bool = True  # a second read costs no more than a copy on disk would
+    has_sql: bool = False  # `as_sql` gives the same rows in the same types
     is_distributed: bool = False  # the rows are on other machines, and `parts` is not available
 
     def parts(self, request: Request) -> list[Batches]:
         """Lazy iterators that together hold each row once. Several parts may be read at the same time."""
         raise NotImplementedError
+
+    def definition(self) -> str:
+        """The SQL behind the rows, with that of any view that it uses."""
+        return ""
 
     def guessed(self) -> list[str]:
         """Columns whose type comes from a sample, so that reading them may raise RestartError."""
@@ -93,6 +99,23 @@ class Source:
                         pass
 
         restarting(attempt)
+
+
+def runs_of(batches: Iterable[pa.RecordBatch], least_rows: int) -> Iterator[list[pa.RecordBatch]]:
+    """Neighbouring batches of one schema, gathered until they have so many rows."""
+    run: list[pa.RecordBatch] = []
+    rows = 0
+    for batch in batches:
+        if run and (batch.num_rows >= least_rows or not batch.schema.equals(run[0].schema)):
+            yield run
+            run, rows = [], 0
+        run.append(batch)
+        rows += batch.num_rows
+        if rows >= least_rows:
+            yield run
+            run, rows = [], 0
+    if run:
+        yield run
 
 
 def batch_of(arrays: list[pa.Array], names: list[str]) -> pa.RecordBatch:

@@ -1,5 +1,7 @@
 """One column of a CSV source: what its cells have shown about its type, and how to read them."""
 
+import re
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -8,7 +10,7 @@ from streamreg.formula.design import TextAsNumberError
 from streamreg.sources import csv_spellings as spellings
 from streamreg.sources.base import RestartError
 from streamreg.sources.csv_options import CsvOptions
-from streamreg.sources.csv_spellings import NOTHING, TEXT, Spelling
+from streamreg.sources.csv_spellings import NOTHING, NUMBERS, TEXT, Spelling
 
 
 class CsvColumn:
@@ -16,9 +18,9 @@ class CsvColumn:
         self.name, self._options, self._is_number = name, options, is_number
         default = (*spellings.MISSING_WORDS, *spellings.MISSING_NUMBERS)
         self.missing_words = list(default if options.missing is None else options.missing)
-        self._sample = cells = spellings.without_missing(sample, self.missing_words)
-        self._example = cells.drop_null()[0].as_py() if cells.null_count < len(cells) else None
-        self._spellings = spellings.candidates(self._example, decimals, options.date_format)
+        self._sample = cells = self._trimmed(sample)
+        example = cells.drop_null()[0].as_py() if cells.null_count < len(cells) else None
+        self._spellings = spellings.candidates(example, decimals, options.date_format)
         self.learn(sample)
         self.needs_care = False  # Arrow's own number parser has failed on it
 
@@ -39,16 +41,34 @@ class CsvColumn:
         if mark in self.decimals:
             self._spellings = [each for each in self._spellings if each.decimal in (None, mark)]
 
+    def _trimmed(self, cells: pa.Array) -> pa.Array:
+        cells = spellings.without_missing(cells, self.missing_words)
+        for word in self._options.missing or ():
+            if re.fullmatch(r"-?\d+", word):  # a code such as -999, which a column of floats spells -999.0
+                cells = pc.if_else(
+                    pc.match_substring_regex(cells, rf"^{word}[.,]0*$"), pa.scalar(None, cells.type), cells
+                )
+        return cells
+
+    def _leaves_doubt(self, cells: pa.Array) -> bool:
+        """Whether the first cells that are not integers change the column's type, or can be read in two ways."""
+        if not any(each.accepts(self._trimmed(cells)) for each in NUMBERS):
+            return False
+        before = self.spelling
+        self.learn(cells)
+        return self.spelling is not before or bool(self.rivals())
+
     def keep_as_text(self) -> None:
         self._spellings = [TEXT]
 
     def learn(self, cells: pa.Array) -> None:
         """Strike off the spellings that these cells rule out."""
-        cells = spellings.without_missing(cells, self.missing_words)
-        if not self._is_number and not self._options.date_format and spellings.has_padded_number(cells):
+        cells = self._trimmed(cells)
+        if not self._is_number and not self._options.date_format and spellings.has_code(cells):
             self.keep_as_text()
         self._spellings = [each for each in self._spellings if each.accepts(cells)]
-        if cells.null_count < len(cells) and self._sample.null_count == len(self._sample):
+        is_first = cells.null_count < len(cells) and self._sample.null_count == len(self._sample)
+        if is_first or (len(self.decimals) > 1 and not NUMBERS[0].read(cells).equals(NUMBERS[1].read(cells))):
             self._sample = cells
 
     def rivals(self) -> list[Spelling]:
@@ -72,14 +92,16 @@ class CsvColumn:
                 f"Column {self.name!r} has values such as {value!r}, which can be read in two ways. Give {' or '.join(ways)}."
             )
 
-    def read(self, cells: pa.Array, exact: bool, is_category: bool) -> pa.Array:
+    def read(self, cells: pa.Array, exact: bool, coded: bool, is_used: bool) -> pa.Array:
         if self.spelling is TEXT:
-            return self._text(cells, is_category)
-        trimmed = spellings.without_missing(cells, self.missing_words)
+            return self._text(cells, coded, is_used)
+        trimmed = self._trimmed(cells)
+        if len(self.decimals) > 1 and not spellings.INTEGERS[0].accepts(trimmed) and self._leaves_doubt(cells):
+            raise RestartError(f"The decimal mark of column {self.name!r} shows only late in the file.")
         as_number = self.is_numeric and not exact
         spelling = next(each for each in self._spellings if each.decimal) if as_number else self.spelling
         try:
-            if self.is_numeric and exact and not self._is_number and spellings.has_padded_number(trimmed):
+            if self.is_numeric and exact and not self._is_number and spellings.has_code(trimmed):
                 raise pa.ArrowInvalid("a leading zero")
             return spelling.read(trimmed)
         except pa.ArrowInvalid:
@@ -97,16 +119,16 @@ class CsvColumn:
             )
         raise RestartError(f"The type of column {self.name!r} changes late in the file.")
 
-    def _text(self, cells: pa.Array, is_category: bool) -> pa.Array:
+    def _text(self, cells: pa.Array, coded: bool, is_used: bool) -> pa.Array:
         given = self._options.missing
         words = [word for word in spellings.MISSING_WORDS if word != "NA"] if given is None else given
         distinct = cells.dictionary_encode()
         levels = spellings.without_missing(distinct.dictionary, words)
-        if is_category and given is None and "NA" in levels.to_pylist():
+        if is_used and given is None and pc.index(levels, "NA").as_py() >= 0:
             raise DataError(
                 f"Column {self.name!r} has the value 'NA', which could be a category or a missing value. Give "
                 "missing='NA' (--missing NA) to drop those rows, or missing='' (--missing '') to keep it as a category."
             )
-        if is_category and not levels.null_count:
+        if coded and not levels.null_count:
             return pa.DictionaryArray.from_arrays(distinct.indices, levels, safe=False)
         return levels.take(distinct.indices)

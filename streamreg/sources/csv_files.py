@@ -13,7 +13,7 @@ from streamreg.errors import SourceError
 from streamreg.names import Names, fold
 from streamreg.sources.base import Batches, Request, RestartError, Source, Wanted, batch_of, first_line
 from streamreg.sources.csv_column import CsvColumn
-from streamreg.sources.csv_layout import CsvLayout, find_layout
+from streamreg.sources.csv_layout import NUMBER, CsvLayout, find_layout
 from streamreg.sources.csv_options import CsvOptions
 from streamreg.sources.csv_spellings import TEXT
 
@@ -35,14 +35,23 @@ class CsvFiles(Source):
         for position, name in enumerate(layout.names):
             sample = pa.array([row[position] for row in layout.sample], pa.string())
             self._columns.append(CsvColumn(name, sample, options, options.decimal or ".,", fold(name) in numbers))
-        # A file has one decimal mark, so a column that shows it settles those that do not.
-        shown = {mark for column in self._columns if len(column.decimals) == 1 for mark in column.decimals}
-        for column in self._columns:
-            if len(shown) == 1:
+        self._share_decimal_mark()
+
+    def _share_decimal_mark(self) -> None:
+        """A file has one decimal mark, so a column that shows it settles those that do not.
+
+        A comma in a column that is not used may belong to a list, so it never turns another's point into a grouping.
+        """
+        layout, marks = self._first, {column: column.decimals for column in self._columns if len(column.decimals) == 1}
+        shown = set().union(*marks.values())
+        shown_by_used = set().union(*(mark for column, mark in marks.items() if fold(column.name) in self._named))
+        for position, column in enumerate(self._columns):
+            has_comma = any("," in row[position] for row in layout.sample)
+            if len(shown_by_used) == 1:
+                column.limit_decimals(*shown_by_used)
+            elif shown == {"."} or (has_comma and shown == {","}):
                 column.limit_decimals(*shown)
-            elif layout.separator in ",\t" and not any(
-                "," in row[self._columns.index(column)] for row in layout.sample
-            ):
+            elif not has_comma and (layout.separator == "," or (layout.separator == "\t" and not shown)):
                 column.limit_decimals(".")
 
     @property
@@ -76,7 +85,7 @@ class CsvFiles(Source):
         """Read on until the doubtful columns can be read in only one way."""
         types = [column.spelling.type for column in doubtful]
         for path in self.files if doubtful and not self._is_whole else ():
-            for batch in self._cells(path, doubtful, set(), request.threads):
+            for batch in self._cells(path, doubtful, set(), request):
                 for column, cells in zip(doubtful, batch.columns, strict=False):
                     column.learn(cells)
                 if not any(column.rivals() for column in doubtful):
@@ -92,14 +101,20 @@ class CsvFiles(Source):
         direct = {
             column for column in columns
             if column.is_numeric and column.name not in request.exact and not column.needs_care
-            and column.decimals == self._decimal_marks(columns)
+            and len(column.decimals) == 1 and column.decimals == self._decimal_marks(columns) and not self._options.missing
         }  # fmt: skip
-        for batch in self._cells(path, columns, direct, request.threads):
+        for batch in self._cells(path, columns, direct, request):
             arrays = []
             for column, cells in zip(columns, batch.columns, strict=False):
-                is_category = not request.ordered and column.name in request.exact
                 arrays.append(
-                    cells if column in direct else column.read(cells, column.name in request.exact, is_category)
+                    cells
+                    if column in direct
+                    else column.read(
+                        cells,
+                        column.name in request.exact,
+                        not request.ordered,
+                        not request.ordered or fold(column.name) in self._named,
+                    )
                 )
             yield batch_of(arrays, request.columns)
 
@@ -108,13 +123,15 @@ class CsvFiles(Source):
         """The mark for Arrow's own number parser, which has one for all columns."""
         return next((column.decimals for column in columns if len(column.decimals) == 1), {".", ","})
 
-    def _cells(self, path: str, columns: list[CsvColumn], direct: set[CsvColumn], threads: int) -> Batches:
-        """The columns as text, or as float64 if they are `direct`. Rows that are wholly empty are left out."""
+    def _cells(self, path: str, columns: list[CsvColumn], direct: set[CsvColumn], request: Request) -> Batches:
+        """The columns as text, or as float64 if they are `direct`. A fit passes over rows that are wholly empty."""
         layout = self._first if path == self._first_path else find_layout(path, self._options, self._first.names)
         positions = [self._position(column, layout, path) for column in columns]
         # A column that always has a value tells an empty row from one that only lacks the columns that are read.
         full = (at for at in range(len(layout.names)) if all(row[at].strip() for row in layout.sample))
-        extra = [at for at in dict.fromkeys([0, next(full, 0)]) if at not in positions]
+        # Columns of text are read too, to see that no stray quote in one has swallowed the rows after it.
+        wordy = sorted(set(range(len(layout.names))) - set(self._numeric_positions(layout)))
+        extra = [at for at in dict.fromkeys([0, next(full, 0), *wordy]) if at not in positions]
         types = [pa.float64() if column in direct else pa.string() for column in columns] + [pa.binary()] * len(extra)
         names = [str(at) for at in positions + extra]
         ragged: list[Any] = []
@@ -127,14 +144,17 @@ class CsvFiles(Source):
             with pyarrow.csv.open_csv(
                 path,
                 pyarrow.csv.ReadOptions(
-                    use_threads=threads > 1,
+                    use_threads=request.threads > 1,
                     block_size=max(_BLOCK_BYTES, 8192 * len(layout.names)),
                     skip_rows=layout.lines_before_data,
                     column_names=[str(at) for at in range(len(layout.names))],
                     encoding=layout.encoding.replace("utf-8-sig", "utf-8"),
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+                    delimiter=layout.separator,
+                    quote_char=self._options.quote_mark or False,
+                    newlines_in_values=True,
+                    invalid_row_handler=on_ragged,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict(zip(names, types, strict=True)),
@@ -145,7 +165,10 @@ class CsvFiles(Source):
             ) as reader:
                 last = None
                 for batch in reader:
-                    batch = _without_empty_rows(batch)
+                    for at in wordy if self._options.quote is None else ():
+                        self._refuse_swallowed_rows(path, batch[str(at)], layout)
+                    if not request.ordered:
+                        batch = _without_empty_rows(batch, direct)
                     last = batch["0"][-1].as_py() if batch.num_rows else last
                     yield batch
                 _refuse_total(path, last, layout)
@@ -153,10 +176,30 @@ class CsvFiles(Source):
             if layout.is_whole and not layout.sample and not ragged:
                 return
             if direct and not ragged and "conversion error to double" in str(error):
-                for column in direct:
-                    column.needs_care = True
-                raise RestartError(first_line(error)) from None
+                raise _read_as_text(direct, first_line(error)) from None
             raise _explained(path, error, ragged) from None
+
+    def _numeric_positions(self, layout: CsvLayout) -> list[int]:
+        numeric = {fold(column.name) for column in self._columns if column.is_numeric}
+        return [at for at, name in enumerate(layout.names) if fold(name) in numeric]
+
+    def _refuse_swallowed_rows(self, path: str, cells: pa.Array, layout: CsvLayout) -> None:
+        if pa.types.is_floating(cells.type) or not (data := cells.buffers()[2]) or b"\n" not in data.to_pybytes():
+            return
+        numeric = self._numeric_positions(layout)
+        for cell in cells.view(pa.binary()).filter(pc.match_substring(cells.view(pa.binary()), "\n")).to_pylist():
+            first, second, *_ = cell.decode(errors="replace").split("\n")
+            fields = second.split(layout.separator)
+            numbers = [
+                bool(NUMBER.fullmatch(fields[at]))
+                for at in numeric
+                if at < len(fields) - 1 or at == len(layout.names) - 1 == len(fields) - 1
+            ]
+            if numbers and 2 * sum(numbers) >= len(numbers):
+                raise SourceError(
+                    f"{path} has a quote before {first[:40]!r} that seems to swallow the rows after it. Correct it; or give "
+                    "quote='' if the file does not use quotes, or quote='\"' if that cell is right."
+                )
 
     def _position(self, column: CsvColumn, layout: CsvLayout, path: str) -> int:
         if layout.names == self._first.names:
@@ -168,7 +211,13 @@ class CsvFiles(Source):
         return layout.names.index(name)
 
 
-def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+def _read_as_text(columns: set[CsvColumn], reason: str) -> RestartError:
+    for column in columns:
+        column.needs_care = True
+    return RestartError(reason)
+
+
+def _without_empty_rows(batch: pa.RecordBatch, direct: set[CsvColumn]) -> pa.RecordBatch:
     def is_empty(cells: pa.Array) -> pa.Array:
         if pa.types.is_floating(cells.type):
             return cells.is_null()
@@ -177,6 +226,8 @@ def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     if any(not cells.null_count for cells in batch.columns if pa.types.is_floating(cells.type)):
         return batch
     empty = reduce(pc.and_, map(is_empty, batch.columns))
+    if empty.true_count and len(direct) == batch.num_columns:
+        raise _read_as_text(direct, "Only its text tells an empty row from a row of NA.")
     return batch.filter(pc.invert(empty)) if empty.true_count else batch
 
 

@@ -21,7 +21,7 @@ _SAMPLE_BYTES = 1 << 18
 _SEPARATORS = "\t;|,"  # a comma comes last, since it also stands inside numbers
 _ENCODINGS = ["utf_16", "utf_8", "cp1252"]
 _HEADER_SEARCH = 50
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?\s*")
+NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?\s*")
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,12 @@ def _sample_text(path: str, encoding: str | None) -> tuple[str, str, bool]:
     return text, codecs.lookup(encoding).name, is_whole
 
 
-def _candidate(text: str, separator: str, skip: int | None, wanted: set[str]) -> _Candidate | None:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+def _candidate(text: str, separator: str, options: CsvOptions, wanted: set[str]) -> _Candidate | None:
+    skip, quoting = (
+        options.skip_rows,
+        {"quotechar": options.quote_mark} if options.quote_mark else {"quoting": csv.QUOTE_NONE},
+    )
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, **quoting)
     try:
         rows = [(reader.line_num, row) for row in reader if reader.line_num > (skip or 0) and any(map(str.strip, row))]
     except csv.Error:
@@ -84,7 +88,7 @@ def _candidate(text: str, separator: str, skip: int | None, wanted: set[str]) ->
 
     def fitness(position: int) -> tuple[int, bool, int]:
         row = rows[position][1]
-        words = [cell for cell in row if cell.strip() and not _NUMBER.fullmatch(cell)]
+        words = [cell for cell in row if cell.strip() and not NUMBER.fullmatch(cell)]
         return len(wanted.intersection(map(fold, row))), len(row) == width, len(words)
 
     header = 0 if skip is not None else max(range(min(len(rows), _HEADER_SEARCH)), key=fitness)
@@ -106,9 +110,11 @@ def find_layout(path: str, options: CsvOptions, wanted: Sequence[str]) -> CsvLay
     separators = options.separator or [each for each in _SEPARATORS if each in text] or ","
     if not options.separator and separators == [","]:
         separators = [",", ";"]  # one column of decimal commas has no separator at all
-    candidates = [found for each in separators if (found := _candidate(text, each, options.skip_rows, folded))]
+    candidates = [found for each in separators if (found := _candidate(text, each, options, folded))]
     if not candidates:
-        raise SourceError(f"{path} has no header row, or a quote that never closes. Check the file, and `skip_rows`.")
+        raise SourceError(
+            f"{path} has no header row, or a quote that never closes. Check the file, `skip_rows` and `quote`."
+        )
     best = max(candidates, key=lambda candidate: candidate.score)
     line, header = best.rows[best.header]
     sample = [row for _, row in best.rows[best.header + 1 : None if is_whole else -1]]

@@ -108,7 +108,7 @@ def _boolean(cells: pa.Array) -> pa.Array:
 
 NOTHING = Spelling("empty", pa.null(), _nothing)
 TEXT = Spelling("text", pa.string(), lambda cells: cells)
-_INTEGERS = [Spelling("integer", kind, partial(_integer, kind)) for kind in (pa.int64(), pa.decimal128(38, 0))]
+INTEGERS = [Spelling("integer", kind, partial(_integer, kind)) for kind in (pa.int64(), pa.decimal128(38, 0))]
 NUMBERS = [Spelling(f"decimal={mark!r}", pa.float64(), partial(_number, mark), mark) for mark in ".,"]
 _ISO_DATES = [
     _cast_to("ISO 8601", kind)
@@ -124,7 +124,7 @@ _ISO_DATES = [
 
 def candidates(example: str | None, decimals: str, date_format: str | None) -> list[Spelling]:
     """The spellings worth trying for a column that has this value, the narrowest first."""
-    spellings = [NOTHING, *([_date_spelling(date_format)] if date_format else []), *_INTEGERS]
+    spellings = [NOTHING, *([_date_spelling(date_format)] if date_format else []), *INTEGERS]
     spellings += [each for each in NUMBERS if each.decimal and each.decimal in decimals]
     spellings += [Spelling("true or false", pa.bool_(), _boolean)]
     if example is None or _DATE_START.match(example):
@@ -142,6 +142,6 @@ def without_missing(cells: pa.Array, words: Sequence[str]) -> pa.Array:
     return pc.if_else(pc.is_in(cells, pa.array(["", *words])), pa.scalar(None, cells.type), cells)
 
 
-def has_padded_number(cells: pa.Array) -> bool:
-    """A leading zero, as in a postcode, which reading it as a number would lose."""
-    return bool(pc.any(pc.match_substring_regex(cells, r"^0\d+$")).as_py())
+def has_code(cells: pa.Array) -> bool:
+    """A value such as 007, +4930 or 12E3, which reading it as a number would spoil."""
+    return bool(pc.any(pc.match_substring_regex(cells, r"^([0+]\d+|\d+E\d+)$")).as_py())

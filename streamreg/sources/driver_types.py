@@ -1,6 +1,7 @@
 """Arrow types for the columns that a database driver returns, and the conversion of its rows."""
 
 import datetime as dt
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -29,6 +30,8 @@ _OF_VALUE = {
     bool: pa.bool_(), int: pa.int64(), float: pa.float64(), Decimal: WHOLE_DECIMAL, bytes: pa.binary(),
     dt.datetime: _MICROS, dt.date: pa.date32(), dt.time: pa.time64("us"), dt.timedelta: pa.duration("us"),
 }  # fmt: skip
+_TIME = r"[ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)?"
+_ISO_TIMESTAMP, _ISO_DATE = (re.compile(rf"\d{{4}}-\d\d-\d\d({_TIME}){optional}") for optional in ("", "?"))
 CONVERSION_ERRORS = (pa.ArrowException, OverflowError)
 
 
@@ -38,6 +41,8 @@ def declared_field(dialect: str, description: Sequence[Any], declared: str) -> p
     kind = pa.uint64() if declared.startswith("BIGINT") and "UNSIGNED" in declared else DECLARED[dialect].get(code)
     if kind is None:
         return pa.field(name, pa.string(), metadata=AS_TEXT if dialect == "postgresql" else None)
+    if kind == pa.float64() and (scale is None or scale >= 31):  # MySQL rounds sums of a DOUBLE(10, 2)
+        return pa.field(name, kind, metadata={"double": ""})
     if kind != WHOLE_DECIMAL:
         return pa.field(name, kind)
     if precision and precision <= 40 and 0 <= (scale or 0) <= 38:
@@ -48,7 +53,10 @@ def declared_field(dialect: str, description: Sequence[Any], declared: str) -> p
 def sampled_field(name: str, values: Sequence[Any], declared: str = "") -> pa.Field:
     """From the values of the first rows, and SQLite's declared type."""
     counts = Counter(type(value) for value in values if value is not None)
-    if counts[str] and ("DATE" in declared or "TIME" in declared):
+    # SQLite keeps times as text, and a query's columns have no declared type.
+    spelling = _ISO_TIMESTAMP if declared else _ISO_DATE
+    is_iso = all(isinstance(value, str) and spelling.fullmatch(value) for value in values if value is not None)
+    if counts[str] and ("DATE" in declared or "TIME" in declared or is_iso):
         kind = pa.date32() if all(len(str(value)) == 10 for value in values if value is not None) else _MICROS
     elif counts[str] > counts.total() / 2 and not any(word in declared for word in ("INT", "REAL", "FLOA", "DOUB")):
         kind = pa.string()

@@ -1,6 +1,7 @@
 """DuckDB files, connections and relations."""
 
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -9,6 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from streamreg.errors import SourceError
+from streamreg.names import fold
 from streamreg.sources.base import Batches, Request, RestartError, Source, first_line
 from streamreg.sources.table import Database, SqlTable, TableName, parenthesised
 from streamreg.sqlgen.dialects import DUCKDB
@@ -18,6 +20,8 @@ from streamreg.sqlgen.expressions import SOURCE
 _STREAMING_MEGABYTES = 40
 _QUERY_MEGABYTES = 128
 _MOST_MEGABYTES = 1 << 15
+_ROW_GROUP = 122_880
+_PARTS_PER_THREAD = 8
 
 
 @contextmanager
@@ -82,7 +86,7 @@ class DuckDatabase(Database):
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, *, opened: bool = False, private: bool = False) -> None:
         self.connection, self._private, self._megabytes = connection, private, 0
-        self._cleanup = ExitStack()
+        self._cleanup, self._recovery = ExitStack(), threading.Lock()
         if private:
             # Not beside the user's file, which is only read.
             spill = self._cleanup.enter_context(
@@ -94,7 +98,7 @@ class DuckDatabase(Database):
             if private:
                 with suppress(duckdb.NotImplementedException):  # another fit of this file has begun to spill
                     connection.execute(f"SET temp_directory = {DUCKDB.text(spill)}")
-                connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+                connection.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
             self._began = not in_transaction(connection)
             self._begin()
             self.files = tuple(
@@ -122,6 +126,9 @@ class DuckDatabase(Database):
         with duckdb_errors():
             return sorted({name for kind in ("table", "view") for name in catalog_names(self.connection, kind, schema)})
 
+    def view_definitions(self) -> dict[str, str]:
+        return dict(self._rows("SELECT view_name, sql FROM duckdb_views() WHERE NOT internal"))
+
     def estimate_rows(self, table: TableName) -> int | None:
         where = f"table_name = {DUCKDB.text(table[-1])} AND {_in_schema(table[:-1])}"
         return next((size for (size,) in self._rows(f"SELECT estimated_size FROM duckdb_tables() WHERE {where}")), None)
@@ -141,29 +148,58 @@ class DuckDatabase(Database):
                 relation = self.connection.sql(sql)
             yield from _stream(relation, batch_rows)
         except SourceError as error:
-            if not (self._private and "out of memory" in str(error).lower() and self._megabytes < _MOST_MEGABYTES):
-                raise
+            raise self._with_more_memory(error) from None
+
+    def _with_more_memory(self, error: SourceError) -> SourceError:
+        """The error to raise: one that starts the read again, if more memory may help."""
+        if not (self._private and "out of memory" in str(error).lower() and self._megabytes < _MOST_MEGABYTES):
+            return error
+        with self._recovery:
             self._rows("ROLLBACK")
             self._begin()
             self._limit_memory(self._megabytes * 4)
-            raise RestartError(str(error)) from None
+        return RestartError(str(error))
 
     def read(self, table: SqlTable, request: Request) -> list[Batches]:
-        if self._private:
-            self._rows(f"SET preserve_insertion_order = {request.ordered}; SET threads = {request.threads}")
-            is_simple = table.rows is not None and not request.ordered
-            blocks = request.threads * len(request.columns) // 2  # a scan pins about two 256 kB blocks a column
-            # An ordered read has handed out rows by the time that it could start again, so it gets room at once.
-            self._limit_memory(
-                blocks
-                + (
-                    _STREAMING_MEGABYTES
-                    if is_simple
-                    else _QUERY_MEGABYTES * (1 + 7 * (request.ordered and table.rows is None))
-                )
-            )
         columns = [f"{SOURCE}.{DUCKDB.quote(name)}" for name in request.columns]
-        return [self._batches(table.select(columns, request.limit), request.batch_rows)]
+        sql = table.select(columns, request.limit)
+        if not self._private:
+            return [self._batches(sql, request.batch_rows)]
+        is_plain = table.rows is not None  # a stored table with no `where`
+        # An ordered read has handed out rows by the time that it could start again, so it gets room at once.
+        megabytes = _STREAMING_MEGABYTES if is_plain else _QUERY_MEGABYTES * (8 if request.ordered else 1)
+        self._limit_memory(megabytes + request.threads * len(columns) // 2)  # a scan pins two 256 kB blocks a column
+        self._rows(f"SET preserve_insertion_order = {request.ordered}")
+        step = _ROW_GROUP * max(4, (table.rows or 0) // (_ROW_GROUP * _PARTS_PER_THREAD * request.threads))
+        starts = range(0, table.rows or 0, step)
+        if (
+            len(starts) < 2
+            or request.ordered
+            or request.limit
+            or table.restriction
+            or "rowid" in map(fold, table.schema.names)
+        ):
+            self.use_threads(request.threads)
+            return [self._batches(sql, request.batch_rows)]
+        # Each worker runs a scan of its own, and so uses each batch while it is in its own cache. Nobody can write
+        # to a file that is open read-only, so the cursors need no common snapshot.
+        self.use_threads(1)
+        ends = [*(f" AND rowid < {start}" for start in starts[1:]), ""]
+        return [
+            self._own_scan(f"{sql} WHERE rowid >= {start}{end}", request.batch_rows)
+            for start, end in zip(starts, ends, strict=True)
+        ]
+
+    def _own_scan(self, sql: str, batch_rows: int) -> Batches:
+        try:
+            with duckdb_errors(), self.connection.cursor() as cursor:
+                yield from _stream(cursor.sql(sql), min(batch_rows, _ROW_GROUP))
+        except SourceError as error:
+            raise self._with_more_memory(error) from None
+
+    def use_threads(self, threads: int) -> None:
+        if self._private:
+            self._rows(f"SET threads = {threads}")
 
     def query(self, sql: str, types: Sequence[pa.DataType], is_large: bool = False) -> Batches:
         self._limit_memory(_QUERY_MEGABYTES)
@@ -184,6 +220,9 @@ class DuckRelation(Source):
             self.schema = self._relation.limit(0).to_arrow_table().schema
         # Its connection may write between two passes, and streamreg cannot open a transaction on it.
         self.repeatable = False
+
+    def definition(self) -> str:
+        return self._relation.sql_query()
 
     def parts(self, request: Request) -> list[Batches]:
         return [_stream(self._relation.project(", ".join(map(DUCKDB.quote, request.columns))), request.batch_rows)]

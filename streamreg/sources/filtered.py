@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,27 +12,33 @@ import pyarrow as pa
 
 from streamreg.arrays import Array, raw_values, to_arrow
 from streamreg.errors import SourceError
-from streamreg.sources.base import Batches, Request, Source
+from streamreg.sources.base import Batches, Request, Source, runs_of
 from streamreg.sources.duck import DuckDatabase, duckdb_errors
-from streamreg.sources.table import SqlTable, is_volatile, parenthesised
+from streamreg.sources.table import SqlTable, is_volatile, mentions, parenthesised
 
+_TESTED_VALUES = 1 << 20
+Masked = Iterator[tuple[pa.RecordBatch, Array]]
+# A condition that reads the clock or other data can change while the files do not.
+_OUTSIDE = re.compile(
+    r"\b((now|today|age)\s*\(|current_\w+|localtime\w*|\w+_timestamp\s*\(\s*\)|select|getenv\b)|\(\s*from\b",
+    re.IGNORECASE,
+)
 DATA = "data"  # what a query calls the file or frame
 
 
 def _mentioned(schema: pa.Schema, sql: str) -> list[str]:
     """At least the columns that the SQL uses."""
-    text = sql.casefold().replace('""', '"')
-    names = [name for name in schema.names if name and re.search(rf"(?<!\w){re.escape(name.casefold())}(?!\w)", text)]
-    return schema.names if re.search(r"\bcolumns\s*\(", text) else names or schema.names[:1]
+    names = [name for name in schema.names if mentions(sql, name)]
+    return schema.names if re.search(r"\bcolumns\s*\(", sql, re.IGNORECASE) else names or schema.names[:1]
 
 
 class Filtered(Source):
-    """`where`, batch by batch. Only the condition's own columns pass through DuckDB."""
+    """`where`. Only the condition's own columns pass through DuckDB."""
 
     def __init__(self, source: Source, where: str, engine: Any = None) -> None:
         self._source, self._where = source, where
         self.files, self.cheap_to_read = source.files, source.cheap_to_read
-        self.repeatable = source.repeatable and not is_volatile(where)
+        self.repeatable = source.repeatable and not is_volatile(where) and not _OUTSIDE.search(where)
         self._tested = _mentioned(source.schema, where)
         self._engine = engine or duckdb.connect(config={"threads": 1})
         self._cursors = threading.local()
@@ -42,27 +49,51 @@ class Filtered(Source):
     def schema(self) -> pa.Schema:  # type: ignore[override]
         return self._source.schema
 
-    def _passing(self, batch: pa.RecordBatch) -> Array:
+    def _passing(self, batches: list[pa.RecordBatch]) -> Array:
         if not hasattr(self._cursors, "cursor"):
             self._cursors.cursor = self._engine.cursor()
+        table = pa.Table.from_batches(batches)
         with duckdb_errors():
-            rows = self._cursors.cursor.from_arrow(batch.select(self._tested))
-            verdict = rows.project(f"{parenthesised(self._where)} IS TRUE").to_arrow_table().column(0)
-        if len(verdict) != batch.num_rows or re.search(r"\bover\s*\(", self._where, re.IGNORECASE):
+            rows = self._cursors.cursor.from_arrow(table)
+            verdict = rows.project(f"{parenthesised(self._where)} IS TRUE").to_arrow_table(1 << 20).column(0)
+        if len(verdict) != table.num_rows or re.search(r"\bover\s*\(", self._where, re.IGNORECASE):
             raise SourceError("`where` must test each row by itself. For aggregates and windows, use `query`.")
         return raw_values(verdict.combine_chunks())
 
     def parts(self, request: Request) -> list[Batches]:
-        columns = list(dict.fromkeys([*request.columns, *self._tested]))
-        wider = replace(request, columns=columns, exact=request.exact.union(self._tested))
-        return [self._filtered(part, len(request.columns)) for part in self._source.parts(wider)]
+        if self._source.repeatable and self._source.cheap_to_read and not request.ordered:
+            tested = self._source.parts(replace(request, columns=self._tested, exact=frozenset(self._tested)))
+            masked = map(self._tested_ahead, tested, self._source.parts(request))
+        else:
+            columns = list(dict.fromkeys([*request.columns, *self._tested]))
+            wider = replace(request, columns=columns, exact=request.exact.union(self._tested))
+            masked = (self._tested_along(part, len(request.columns)) for part in self._source.parts(wider))
+        return [_applied(part, request.accepts_mask) for part in masked]
 
-    def _filtered(self, part: Batches, width: int) -> Batches:
+    def _tested_along(self, part: Batches, width: int) -> Masked:
         for batch in part:
-            passing = np.flatnonzero(self._passing(batch)) if batch.num_rows else np.zeros(0, np.int64)
-            kept = batch.select(range(width))
-            if len(passing):
-                yield kept if len(passing) == batch.num_rows else kept.take(to_arrow(passing))
+            if batch.num_rows:
+                yield batch.select(range(width)), self._passing([batch.select(self._tested)])
+
+    def _tested_ahead(self, tested: Batches, part: Batches) -> Masked:
+        """Many batches to a query, since each query costs milliseconds. A part in which no row passes is never read."""
+        verdicts = map(self._passing, runs_of(tested, _TESTED_VALUES // len(self._tested)))
+        failed = 0  # rows before the first verdicts in which any passes
+        for waiting in verdicts:
+            if waiting.any():
+                break
+            failed += len(waiting)
+        else:
+            return
+        for batch in part:
+            skipped = min(failed, batch.num_rows)
+            failed, rest = failed - skipped, batch.num_rows - skipped
+            while len(waiting) < rest:
+                if (more := next(verdicts, None)) is None:
+                    raise SourceError("The source changed while it was being read. Run again when it is at rest.")
+                waiting = np.concatenate([waiting, more])
+            yield batch.slice(skipped), waiting[:rest]
+            waiting = waiting[rest:]
 
     def guessed(self) -> list[str]:
         return self._source.guessed()
@@ -80,6 +111,19 @@ class Filtered(Source):
     def close(self) -> None:
         self._engine.close()
         self._source.close()
+
+
+def _applied(part: Masked, accepts_mask: bool) -> Batches:
+    for batch, mask in part:
+        passing = np.count_nonzero(mask)
+        if not passing:
+            continue
+        if passing == batch.num_rows:
+            yield batch
+        elif accepts_mask and passing > batch.num_rows // 2:
+            yield batch.append_column("", to_arrow(mask))
+        else:
+            yield batch.take(to_arrow(np.flatnonzero(mask)))
 
 
 def queried(source: Source, query: str, where: str | None, batch_rows: int) -> Source:

@@ -66,7 +66,7 @@ class PandasFrame(Source):
         series, field = self._series[position].iloc[span], self.schema.field(position)
         try:
             # For plain floats, NaN can stay NaN, which spares a pass.
-            is_float = str(series.dtype).startswith("float") and not request.ordered
+            is_float = str(series.dtype).startswith("float") and field.name not in request.exact
             array = pa.array(series, field.type if series.dtype == object else None, from_pandas=not is_float)
         except (pa.ArrowException, OverflowError) as error:
             raise DataError(

@@ -1,10 +1,13 @@
 """What a path, a glob or a URL points to."""
 
+import fnmatch
 import glob
 import os
 import re
 import threading
 from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
 from typing import Any, Literal
 
 from streamreg.errors import SourceError
@@ -86,41 +89,79 @@ def file_format(path: str) -> Format:
     return next((name for matches, name in signatures if matches), "csv")
 
 
+def _is_hidden(name: str) -> bool:
+    """As are _SUCCESS, _temporary and checksums."""
+    return name.startswith(("_", ".")) and "=" not in name
+
+
+def _refuse_table_format(folder: str) -> None:
+    logs = ("_delta_log", ".hoodie", os.path.join("metadata", "*.metadata.json"))
+    if any(glob.glob(os.path.join(glob.escape(folder), log)) for log in logs):
+        raise SourceError(
+            f"{folder} is a Delta, Hudi or Iceberg table, whose files include deleted rows. "
+            "Open it with its own reader, and pass that reader's Arrow stream."
+        )
+
+
 def _in_folder(folder: str) -> list[str]:
     def refuse(error: OSError) -> None:
         raise SourceError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
 
-    found = []
+    found, visited = [], set()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if {"_delta_log", ".hoodie"}.intersection(folders) or {"metadata", "data"} <= set(folders):
-            raise SourceError(
-                f"{parent} is a Delta, Hudi or Iceberg table, whose files include deleted rows. "
-                "Open it with its own reader, and pass that reader's Arrow stream."
-            )
-        folders[:] = [name for name in folders if "=" in name or not name.startswith(("_", "."))]
-        found += [os.path.join(parent, name) for name in names if not name.startswith(("_", "."))]
+        is_new = (real := os.path.realpath(parent)) not in visited
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if is_new and not _is_hidden(name))
+        found += [os.path.join(parent, name) for name in names if is_new and not _is_hidden(name)]
     for pattern in (_PARQUET_NAME, _CSV_NAME):
         if matching := [path for path in found if pattern.search(path)]:
             return matching
     return [path for path in found if file_format(path) == "parquet"]
 
 
+def _matching(pattern: str) -> list[str]:
+    fixed = len(list(takewhile(lambda name: not glob.has_magic(name), pattern.split(os.sep))))
+    matches = [
+        path for path in glob.glob(pattern, recursive=True) if not any(map(_is_hidden, path.split(os.sep)[fixed:]))
+    ]
+    return [path for match in matches for path in (_in_folder(match) if os.path.isdir(match) else [match])]
+
+
+def _distinct(paths: list[str]) -> tuple[str, ...]:
+    """A file that a link such as `latest` also leads to counts once."""
+    by_identity: dict[tuple[int, int], str] = {}
+    for path in sorted(paths):
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            raise SourceError(f"Cannot open {path}: {error.strerror}. Mend or remove it.") from None
+        by_identity.setdefault((status.st_dev, status.st_ino), path)
+    return tuple(by_identity.values())
+
+
 def find_files(location: str) -> Files:
     if os.path.isfile(location):
         return Files(file_format(location), (location,), is_set=False)
-    if os.path.isdir(location):
-        paths = _in_folder(location)
-    elif os.path.exists(location):
+    if os.path.exists(location) and not os.path.isdir(location):
         raise SourceError(f"{location} is not a regular file. Save the rows to a file first.")
-    else:
-        matches = [path for path in glob.glob(location, recursive=True) if not os.path.basename(path).startswith("_")]
-        paths = [path for path in matches if os.path.isfile(path)] or [
-            path for each in matches for path in _in_folder(each)
-        ]
+    paths = _distinct(_in_folder(location) if os.path.isdir(location) else _matching(location))
     if not paths:
         what = "holds no Parquet or CSV files" if os.path.isdir(location) else "does not exist"
         raise SourceError(
             f"{redact(location)} {what}. Check the path; a database URL looks like postgresql://host/name."
         )
-    ordered = tuple(sorted(set(paths)))
-    return Files(file_format(ordered[0]), ordered, is_set=True)
+    for folder in list(Path(paths[0]).absolute().parents)[:-1]:
+        _refuse_table_format(str(folder))
+    return Files(file_format(paths[0]), paths, is_set=True)
+
+
+def would_be_found(location: str, path: str) -> bool:
+    """Whether a new file would belong to the set that a folder or a glob names."""
+    location, path = os.path.abspath(location), os.path.abspath(path)
+    if os.path.isdir(location):
+        return path.startswith(os.path.join(location, "")) and not any(
+            map(_is_hidden, path[len(location) :].split(os.sep))
+        )
+    if "**" not in location and path.count(os.sep) != location.count(os.sep):
+        return False
+    return glob.has_magic(location) and fnmatch.fnmatch(path, location.replace(f"**{os.sep}", "*"))

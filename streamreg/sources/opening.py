@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streamreg.errors import SourceError, UsageError
-from streamreg.sources.base import Source, Wanted
+from streamreg.sources.base import Source, Wanted, first_line
 from streamreg.sources.csv_options import CsvOptions
 from streamreg.sources.frames import ArrowStream, frame_source
 from streamreg.sources.locate import Files, find_files, is_url, resolved
@@ -75,7 +75,12 @@ def _without_engine(source: Any, files: Files | None, selection: Selection, want
     if files.format == "arrow":
         import pyarrow.dataset
 
-        dataset = pyarrow.dataset.dataset(list(files.paths), format="arrow")
+        try:
+            dataset = pyarrow.dataset.dataset(list(files.paths), format="arrow")
+        except (OSError, pyarrow.ArrowException) as error:
+            raise SourceError(
+                f"Cannot read {files.paths[0]} as Arrow: {first_line(error)}. Replace the file."
+            ) from None
         stream = ArrowStream(dataset.schema, lambda columns: dataset.to_batches(columns=columns), repeatable=True)
         stream.files = files.paths
         return stream
@@ -88,7 +93,9 @@ def open_source(source: Any, selection: Selection, wanted: Wanted) -> Source:
     source = resolved(source)
     files = find_files(source) if isinstance(source, str) and not is_url(source) else None
     if selection.csv != CsvOptions() and not (files and files.format == "csv"):
-        raise UsageError("separator, decimal, encoding, skip_rows, missing and date_format are for CSV files only.")
+        raise UsageError(
+            "separator, decimal, encoding, skip_rows, missing, date_format and quote are for CSV files only."
+        )
     with ExitStack() as on_failure:
         if (database := _database(source, files)) is not None:
             on_failure.callback(database.close)

@@ -4,10 +4,10 @@ import copy
 import datetime as dt
 import glob
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -23,11 +23,19 @@ from streamreg.sqlgen.dialects import DUCKDB
 _FEW_FILES = 32  # up to here, footers are read at once and files are split among threads
 _PARTS_PER_THREAD = 16
 _READ_BUFFER = 1 << 16  # pages are decoded while they are still in cache, and a huge row group takes no memory
-_HIVE_TYPES = [
-    (re.compile(r"0|-?[1-9][0-9]{0,17}"), pa.int64(), int, "BIGINT"),
-    (re.compile(r"[1-9]\d{3}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])"), pa.date32(), dt.date.fromisoformat, "DATE"),
-    (re.compile(r".*", re.DOTALL), pa.string(), str, "VARCHAR"),
+_HIVE_TYPES: list[tuple[pa.DataType, Callable[[str], Any], str]] = [
+    (pa.int64(), int, "BIGINT"),
+    (pa.date32(), dt.date.fromisoformat, "DATE"),
+    (pa.string(), str, "VARCHAR"),
 ]
+
+
+def _survives(parse: Callable[[str], Any], value: str) -> bool:
+    """Whether the value is the usual spelling of what it is read as, unlike 007."""
+    try:
+        return parse is str or (str(parse(value)) == value and len(value) <= 18)
+    except ValueError:
+        return False
 
 
 @contextmanager
@@ -69,13 +77,15 @@ class ParquetFiles(Source):
                 if file.schema_arrow not in schemas[-4:]:
                     schemas.append(file.schema_arrow)
         self.rows = rows * len(self.files) // len(files)
-        self.schema = self._unified(schemas)
+        self.schema, self.has_sql = self._unified(schemas), len(schemas) == 1 and len(files) == len(self.files)
         self._hive_types = {}
         for key in dict.fromkeys(chain.from_iterable(self._hive.values())):
             if key not in self.schema.names:
                 values = {value for each in self._hive.values() if (value := each.get(key)) is not None}
-                self._hive_types[key] = next(kind for kind in _HIVE_TYPES if all(map(kind[0].fullmatch, values)))
-                self.schema = self.schema.append(pa.field(key, self._hive_types[key][1]))
+                self._hive_types[key] = next(
+                    kind for kind in _HIVE_TYPES if all(_survives(kind[1], value) for value in values)
+                )
+                self.schema = self.schema.append(pa.field(key, self._hive_types[key][0]))
 
     @staticmethod
     def _unified(schemas: list[pa.Schema]) -> pa.Schema:
@@ -130,8 +140,10 @@ class ParquetFiles(Source):
                 # Large row groups are read one by one: a batch that straddles two has no single dictionary.
                 is_large = footer.num_rows >= footer.num_row_groups * request.batch_rows // 2
                 for span in [[group] for group in groups] if is_large else [list(groups)]:
+                    # In equal batches: a short last one costs as much Python as a full one.
+                    rows = max(1, sum(footer.row_group(group).num_rows for group in span))
                     for batch in file.iter_batches(
-                        request.batch_rows, span, columns or schema.names[:1], use_threads=False
+                        -(-rows // -(-rows // request.batch_rows)), span, columns or schema.names[:1], use_threads=False
                     ):
                         yield self._conformed(batch, path, stored, request)
 
@@ -153,7 +165,7 @@ class ParquetFiles(Source):
         value = self._hive[path].get(name)
         if value is None or name not in self._hive_types:
             return pa.nulls(rows, self.schema.field(name).type)
-        _, kind, parse, _ = self._hive_types[name]
+        kind, parse, _ = self._hive_types[name]
         return pa.repeat(pa.scalar(parse(value), kind), rows)
 
     def of_files(self, files: tuple[str, ...]) -> Source:
@@ -166,7 +178,7 @@ class ParquetFiles(Source):
 
         if self._table is None:
             files = ", ".join(DUCKDB.text(glob.escape(path)) for path in self.files)
-            types = ", ".join(f"{DUCKDB.text(key)}: '{kind[3]}'" for key, kind in self._hive_types.items())
+            types = ", ".join(f"{DUCKDB.text(key)}: '{kind[2]}'" for key, kind in self._hive_types.items())
             hive = f"true, hive_types = {{{types}}}" if types else "false"
             query = f"SELECT * FROM read_parquet([{files}], union_by_name = true, hive_partitioning = {hive})"
             self._table = SqlTable(DuckDatabase.in_memory(), query=query)

@@ -40,8 +40,14 @@ class Database:
         """The result of streamreg's own query. Unless it `is_large`, it may be fetched whole."""
         raise NotImplementedError
 
+    def view_definitions(self) -> dict[str, str]:
+        raise NotImplementedError
+
     def estimate_rows(self, table: TableName) -> int | None:
         return None
+
+    def use_threads(self, threads: int) -> None:
+        """Only where the engine is streamreg's own."""
 
     @contextmanager
     def recoverable(self) -> Iterator[None]:
@@ -71,6 +77,10 @@ def resolve_table(database: Database, name: str | None) -> TableName:
         return (found,)
     *schema, last = split_name(name)
     return (*schema, Names(database.table_names(tuple(schema)) if schema else tables, "table").resolve(last))
+
+
+def mentions(sql: str, name: str) -> bool:
+    return bool(name and re.search(rf"(?<!\w){re.escape(name.casefold())}(?!\w)", sql.casefold().replace('""', '"')))
 
 
 def is_volatile(*sql: str | None) -> bool:
@@ -121,6 +131,12 @@ class SqlTable(Source):
 
     def parts(self, request: Request) -> list[Batches]:
         return self.database.read(self, request)
+
+    def definition(self) -> str:
+        views, sql = self.database.view_definitions(), self.relation
+        while used := [name for name in views if mentions(sql, name)]:
+            sql += "".join(f" {views.pop(name)}" for name in used)
+        return sql
 
     def guessed(self) -> list[str]:
         return [field.name for field in self.schema if b"guessed" in (field.metadata or {})]

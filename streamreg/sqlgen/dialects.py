@@ -68,7 +68,6 @@ class Dialect:
     bytes_literal: str = "X'{0}'"
     booleans: tuple[str, str] = ("FALSE", "TRUE")
     limit: str = "SELECT {columns} FROM {relation} LIMIT {count}"
-    fence: str = ""  # keeps a subquery's expressions from being computed again at each use
     select_limit: int = 1000
     has_values: bool = False  # VALUES as the body of a WITH
     row_hash: Callable[[list[tuple[str, bool]]], str] | None = None  # of (expression, is text) pairs
@@ -154,7 +153,6 @@ POSTGRESQL = Dialect(
     exact_text='(CAST({0} AS TEXT) COLLATE "C")',
     bytes_literal="decode('{0}', 'hex')",
     select_limit=1600,
-    fence=" OFFSET 0",
     has_values=True,
     row_hash=_postgresql_hash,
 )

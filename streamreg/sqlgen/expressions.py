@@ -27,6 +27,7 @@ def chained(operator: str, operands: list[str]) -> str:
 class Compiler:
     dialect: Dialect
     columns: Mapping[str, tuple[str, Kind]]  # the design's name, to the source's name and kind
+    doubles: frozenset[str] = frozenset()  # known to need no cast
 
     def column(self, name: str) -> str:
         # Qualified, because SQLite reads an unknown bare "name" as text.
@@ -110,7 +111,7 @@ class Compiler:
             return dialect.to_double(f"CASE WHEN {truth} THEN 1 WHEN NOT {truth} THEN 0 END")
         if kind.is_date or kind == Kind.DURATION:
             return dialect.days.format(dialect.plain_timestamp(column, kind))
-        return dialect.to_double(column)
+        return column if name in self.doubles else dialect.to_double(column)
 
     def _date_part(self, call: Call) -> str:
         (column,) = call.args

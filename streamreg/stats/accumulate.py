@@ -1,30 +1,36 @@
 """Turns rows into statistics. One accumulator serves one thread."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from streamreg.arrays import Array
+from streamreg.arrays import Array, scratch
 from streamreg.stats import dd
-from streamreg.stats.gram import GramKernel, is_well_conditioned, typical
+from streamreg.stats.gram import columns_of, exact_gram, is_well_conditioned, plain_gram, typical
 from streamreg.stats.index import TupleIndex, order_by
 from streamreg.stats.layout import KeySet, Layout, Pairs
 from streamreg.stats.levels import Keys, Levels
 from streamreg.stats.moments import COUNT, DROPPED, LOG_WEIGHT, MISSING, Moments, Sums, add_by
-from streamreg.stats.rows import Dropped, Rows
+from streamreg.stats.products import row_products
+from streamreg.stats.rows import Atoms, Dropped, Rows
+from streamreg.stats.scatter import add_rows
 
 _SMALL_INPUT = 20_000  # rows that are summed exactly whatever their conditioning, since it costs next to nothing
 _SMALL_INPUT_ATOMS = 64
 _PLAIN_RUN = 1 << 18  # rows between moves of float64 sums into double-double
 
 
-def grown(array: Array, size: int) -> Array:
-    """The array with room for `size` entries on its last axis."""
-    if size <= array.shape[-1]:
+def grown(array: Array, size: int, axis: int = -1) -> Array:
+    """The array with room for `size` entries on one axis."""
+    shape = list(array.shape)
+    if size <= shape[axis]:
         return array
-    larger = np.zeros((*array.shape[:-1], max(size, array.shape[-1] * 3 // 2)), array.dtype)
-    larger[..., : array.shape[-1]] = array
+    shape[axis] = max(size, shape[axis] * 5 // 4)
+    larger = np.zeros(shape, array.dtype)
+    larger[tuple(map(slice, array.shape))] = array
     return larger
 
 
@@ -42,7 +48,7 @@ class _Table:
         self.size = 0
         self.products: Array = np.zeros((2, len(pairs), 0))
         self.rough: Array = np.zeros((len(pairs.squares), 0))
-        self.plain: Array = np.zeros((len(pairs), 0))
+        self.plain: Array = np.zeros((0, len(pairs)))
         self.plain_rows = 0
 
     def reserve(self, size: int) -> None:
@@ -54,14 +60,12 @@ class _Table:
         self.products[:, :, cells] = dd.add(self.products[:, :, cells], products)
         self.rough[:, cells] += rough
 
-    def add_plain(self, cell: Array, atoms: list[Array], weighted: list[Array]) -> None:
-        self.plain = grown(self.plain, self.size)
-        scratch = np.empty(len(cell))
-        for out, a, b in zip(self.plain, self.pairs.left.tolist(), self.pairs.right.tolist(), strict=True):
-            np.add.at(out, cell, np.multiply(atoms[a], weighted[b], out=scratch) if a else weighted[b])
-        self.plain_rows += len(cell)
+    def reserve_plain(self, rows: int) -> Array:
+        self.plain = grown(self.plain, self.size, axis=0)
+        self.plain_rows += rows
+        return self.plain
 
-    def add_exact(self, cell: Array, atoms: list[Array], weighted: list[Array]) -> None:
+    def add_exact(self, cell: Array, atoms: Atoms, weighted: list[Array]) -> None:
         """`weighted` holds double-double values."""
         present = np.flatnonzero(np.bincount(cell))
         local = np.empty(self.size, np.int64)
@@ -74,16 +78,16 @@ class _Table:
 
     def flush(self, shift: Array) -> None:
         """Move the float64 sums, whose atoms had `shift` (atoms, cells) taken off, into the double-double ones."""
-        used = min(self.size, self.plain.shape[1])
-        plain = self.plain[:, :used]
-        terms = self.plain_rows * plain[0] / max(plain[0].sum(), np.finfo(float).tiny)
-        self.rough[:, :used] += plain[self.pairs.squares] * rounding_growth(terms)
-        fresh = self.pairs.moved(dd.lift(plain), shift[:, :used])
-        for row in range(0, len(plain), step := max(1, dd.SLAB // max(used, 1))):
-            span = np.s_[:, row : row + step, :used]
-            self.products[span] = dd.add(self.products[span], fresh[span])
-        plain[:] = 0
-        self.plain_rows = 0
+        used = min(self.size, len(self.plain))
+        share = self.plain_rows / max(self.plain[:, 0].sum(), np.finfo(float).tiny)
+        shift = np.broadcast_to(shift, (len(shift), self.size))
+        for start in range(0, used, step := max(1, dd.SLAB // len(self.pairs))):
+            span = slice(start, min(start + step, used))
+            plain = self.plain[span].T
+            self.rough[:, span] += plain[self.pairs.squares] * rounding_growth(plain[0] * share)
+            fresh, kept = self.pairs.moved(dd.lift(plain), shift[:, span]), self.products[..., span]
+            kept[:] = dd.add(kept, fresh) if kept.any() else fresh
+        self.plain, self.plain_rows = self.plain[:0].copy(), 0
 
 
 class MomentAccumulator:
@@ -103,9 +107,8 @@ class MomentAccumulator:
         self.levels = {key: Levels() for key in layout.keys}
         self._tables = {keys: _Table(pairs, len(keys) + self._grouped) for keys, pairs in layout.tables.items()}
         self._base = self._tables[()]
-        self._kernel = GramKernel(layout.atom_count)
         self._tally: Array = np.zeros((MISSING + input_count, 0))
-        self._shift: Array = np.zeros((layout.atom_count, 0))
+        self._shift: Array = np.zeros((0, layout.atom_count))
         self._has_shift: Array = np.zeros(0, bool)
         self._rows_seen = 0
         self._ill_conditioned = False
@@ -177,7 +180,7 @@ class MomentAccumulator:
     def _reserve_groups(self) -> None:
         size = len(self.groups)
         self._base.reserve(size)
-        self._tally, self._shift = grown(self._tally, size), grown(self._shift, size)
+        self._tally, self._shift = grown(self._tally, size), grown(self._shift, size, axis=0)
         self._has_shift = grown(self._has_shift, size)
 
     def _locate(
@@ -225,13 +228,13 @@ class MomentAccumulator:
         any_exact = False
         for run in range(len(groups)):
             span = slice(bounds[run], bounds[run + 1])
-            atoms, weights = [atom[span] for atom in rows.atoms], None if weight is None else weight[span]
+            atoms, weights = columns_of(rows.atoms, span), None if weight is None else weight[span]
             if not exact and not self._ill_conditioned:
-                gram, shifts[:, run] = self._kernel.plain(atoms, weights)
+                gram, shifts[:, run] = plain_gram(atoms, weights)
                 if is_well_conditioned(gram):
                     products[0, :, run], rough[:, run] = gram.ravel()[pairs.flat], np.diagonal(gram)
                     continue
-            gram, shifts[:, run] = self._kernel.exact(atoms, weights)
+            gram, shifts[:, run] = exact_gram(atoms, weights)
             products[:, :, run] = gram.reshape(2, -1)[:, pairs.flat]
             any_exact = True
             # After a bad run the next is likely bad too, so the attempt in float64 is skipped.
@@ -239,46 +242,57 @@ class MomentAccumulator:
         self._base.add_cells(groups, pairs.moved(products, shifts), rough)
         return any_exact
 
-    def _scatter_exact(self, atoms: list[Array], weight: Array | None, cells: dict[KeySet, Array]) -> None:
+    def _scatter_exact(self, atoms: Atoms, weight: Array | None, cells: dict[KeySet, Array]) -> None:
         weighted = [dd.lift(atom) if weight is None else np.stack(dd.two_product(atom, weight)) for atom in atoms]
         for keys, cell in cells.items():
             self._tables[keys].add_exact(cell, atoms, weighted)
 
     def _scatter_plain(
-        self, atoms: list[Array], weight: Array | None, group: Array | None, cells: dict[KeySet, Array]
+        self, atoms: Atoms, weight: Array | None, group: Array | None, cells: dict[KeySet, Array]
     ) -> None:
-        shifted = [atoms[0], *self._shifted(atoms, group)]
-        weighted = shifted if weight is None else [weight, *(atom * weight for atom in shifted[1:])]
+        shifted = self._shifted(atoms, group)
         if () not in cells:
             # These sums round relative to their own shift, which the BLAS runs did not use.
-            for rough, plain, times_weight in zip(self._base.rough[1:], shifted[1:], weighted[1:], strict=True):
-                if group is None:
-                    rough[0] += plain @ times_weight
-                else:
-                    np.add.at(rough, group, plain * times_weight)
-        for keys, cell in cells.items():
-            table = self._tables[keys]
-            table.add_plain(cell, shifted, weighted)
-            if table.plain_rows > max(_PLAIN_RUN, 256 * table.size):
+            weighted = shifted if weight is None else np.multiply(shifted, weight, out=scratch(shifted.shape))
+            if group is None:
+                self._base.rough[:, 0] += row_products(shifted, weighted)
+            else:
+                rough = np.zeros((self._base.size, len(shifted)))
+                add_rows([(rough, group)], lambda span: shifted[:, span] * weighted[:, span])
+                self._base.rough[:, : len(rough)] += rough.T
+        alike = defaultdict(list)  # tables with the same pairs share the work of forming the products
+        for keys in cells:
+            alike[self.layout.tables[keys].flat.tobytes()].append(keys)
+        for each in alike.values():
+            targets = [(self._tables[keys].reserve_plain(shifted.shape[1]), cells[keys]) for keys in each]
+            add_rows(targets, partial(self.layout.tables[each[0]].products, shifted), weight)
+        for keys in cells:
+            if self._tables[keys].plain_rows > max(_PLAIN_RUN, 256 * self._tables[keys].size):
                 self._flush(keys)
 
-    def _shifted(self, atoms: list[Array], group: Array | None) -> list[Array]:
+    def _shifted(self, atoms: Atoms, group: Array | None) -> Array:
         """Each group's atoms less values of its own, so that groups on different scales do not disturb each other."""
+        atoms = np.asarray(atoms)
         if group is None:
             if not self._has_shift[0]:
-                self._shift[:, 0], self._has_shift[0] = typical(atoms), True
-            return [atom - by for atom, by in zip(atoms[1:], self._shift[1:, 0], strict=True)]
+                self._shift[0], self._has_shift[0] = typical(atoms), True
+            return (
+                np.subtract(atoms, self._shift[0, :, None], out=scratch(atoms.shape)) if self._shift[0].any() else atoms
+            )
         fresh = np.flatnonzero(~self._has_shift.take(group))
         if len(fresh):
             self._has_shift[group[fresh]] = True
-            for shift, atom in zip(self._shift[1:], atoms[1:], strict=True):
-                shift[group[fresh]] = atom[fresh]
-        return [atom - shift.take(group) for atom, shift in zip(atoms[1:], self._shift[1:], strict=True)]
+            self._shift[group[fresh], 1:] = atoms[1:, fresh].T
+        shifted = scratch(atoms.shape)
+        for start in range(0, len(group), step := max(256, dd.SLAB * 4 // len(atoms))):
+            span = slice(start, start + step)
+            np.subtract(atoms[:, span], self._shift.take(group[span], axis=0).T, out=shifted[:, span])
+        return shifted
 
     def _flush(self, keys: KeySet) -> None:
         table = self._tables[keys]
         if table.plain_rows:
-            table.flush(self._shift[:, self.cells(keys)[0]] if self._grouped else self._shift[:, :1])
+            table.flush(self._shift[self.cells(keys)[0] if self._grouped else slice(1)].T)
 
 
 def _centred(gram: Array) -> Array:

@@ -5,7 +5,8 @@ A value is an array whose first axis has length two: the float64 nearest to the 
 
 import numpy as np
 
-from streamreg.arrays import Array
+from streamreg.arrays import Array, scratch
+from streamreg.stats.products import inner_products
 
 _SPLITTER = 2.0**27 + 1
 PRODUCT_ROWS = 8192  # the longest sum that two 20-bit slices keep exact
@@ -70,11 +71,11 @@ def _slices(a: Array) -> tuple[Array, Array]:
     bits = (53 - max(length - 1, 1).bit_length()) // 2
     largest = np.maximum(a.max(-1, keepdims=True), -a.min(-1, keepdims=True))
     rounder = power_above(largest) * 1.5 * 2.0 ** (52 - bits)
-    coarse = np.empty((*a.shape[:-2], 2 * rows, length))
+    coarse = scratch((*a.shape[:-2], 2 * rows, length))
     first, second = coarse[..., :rows, :], coarse[..., rows:, :]
     np.add(a, rounder, out=first)
     first -= rounder
-    rest = a - first
+    rest = np.subtract(a, first, out=scratch(a.shape))
     rounder *= 2.0**-bits
     np.add(rest, rounder, out=second)
     second -= rounder
@@ -93,15 +94,15 @@ def inner(a: Array, b: Array, a_low: Array | None = None) -> Array:
         return result
     a_coarse, a_rest = _slices(a)
     if b is a:
-        exact = a_coarse @ a_coarse.mT
-        half = a @ a_rest.mT
-        small = half + half.mT - a_rest @ a_rest.mT
+        exact = inner_products(a_coarse, a_coarse)
+        half = inner_products(a, a_rest)
+        small = half + half.mT - inner_products(a_rest, a_rest)
     else:
         b_coarse, b_rest = _slices(b)
-        exact = a_coarse @ b_coarse.mT
-        small = a @ b_rest.mT + a_rest @ (b - b_rest).mT
+        exact = inner_products(a_coarse, b_coarse)
+        small = inner_products(a, b_rest) + inner_products(a_rest, b - b_rest)
     if a_low is not None:
-        small += a_low @ b.mT
+        small += inner_products(a_low, b)
     m, n = a.shape[-2], b.shape[-2]
     return total([exact[..., :m, :n], exact[..., :m, n:], exact[..., m:, :n], exact[..., m:, n:], small])
 

@@ -4,22 +4,32 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamreg.arrays import Array
+from streamreg.arrays import Array, scratch
 from streamreg.stats import dd
+from streamreg.stats.products import RUN, inner_products
+from streamreg.stats.rows import Atoms
 
 # The least eigenvalue of the scaled Gram matrix at which float64 sums still give 12 digits in every direction.
 WELL_CONDITIONED = 2.0**-12
-_BLOCK_BYTES = 3 << 20
+_BLOCK_BYTES = 8 << 20
 _SHIFT_SAMPLE = 31
 
 
-def typical(atoms: list[Array]) -> Array:
-    """A value near each atom's median. It is one of the data, so that a constant column shifts to exactly zero."""
+def typical(atoms: Atoms) -> Array:
+    """What to take off each atom: a value near its median, or nothing if zero lies among its common values.
+
+    It is one of the data, so that a constant column shifts to exactly zero.
+    """
     step = max(1, len(atoms[0]) // _SHIFT_SAMPLE)
-    sample = np.sort([atom[::step] for atom in atoms], axis=1)
-    shift = sample[:, sample.shape[1] // 2].copy()
+    sample = np.sort(atoms[:, ::step] if isinstance(atoms, np.ndarray) else [atom[::step] for atom in atoms], axis=1)
+    low, median, high = (sample[:, sample.shape[1] * tenths // 10] for tenths in (1, 5, 9))
+    shift = np.where(2 * np.abs(median) > high - low, median, 0)
     shift[0] = 0
     return shift
+
+
+def columns_of(atoms: Atoms, span: slice) -> Atoms:
+    return atoms[:, span] if isinstance(atoms, np.ndarray) else [atom[span] for atom in atoms]
 
 
 def is_well_conditioned(gram: Array) -> bool:
@@ -33,47 +43,46 @@ def is_well_conditioned(gram: Array) -> bool:
     return True
 
 
-class GramKernel:
-    """Owns the buffer in which blocks of rows are laid out, an atom to a contiguous row."""
+def _blocks(atoms: Atoms, shift: Array, rows: int, weight: Array | None = None) -> Iterator[tuple[slice, Array]]:
+    """Runs of the shifted rows times the root of their weights, an atom to a contiguous row."""
+    size = len(atoms[0])
+    buffer = scratch((len(atoms), min(rows, size)))
+    for start in range(0, size, rows):
+        span = slice(start, start + rows)
+        block, out = columns_of(atoms, span), buffer[:, : min(rows, size - start)]
+        if not isinstance(block, np.ndarray):
+            block = np.stack(block, out=out)
+        if shift.any():
+            block = np.subtract(block, shift[:, None], out=out)
+        yield span, block if weight is None else np.multiply(block, np.sqrt(weight[span]), out=out)
 
-    def __init__(self, atom_count: int) -> None:
-        # The odd padding keeps the rows from falling on the same cache sets.
-        self._rows = max(2048, _BLOCK_BYTES // (8 * atom_count) // 2048 * 2048)
-        self._buffer = np.empty((atom_count, self._rows + 40))
 
-    def _blocks(self, atoms: list[Array], shift: Array, rows: int) -> Iterator[tuple[slice, Array]]:
-        size = len(atoms[0])
-        for start in range(0, size, rows):
-            span = slice(start, start + rows)
-            block = self._buffer[:, : min(rows, size - start)]
-            block[0] = 1
-            for atom, by, out in zip(atoms[1:], shift[1:].tolist(), block[1:], strict=True):
-                np.subtract(atom[span], by, out=out)
-            yield span, block
+def _block_rows(atoms: Atoms) -> int:
+    return max(2048, _BLOCK_BYTES // (8 * len(atoms)) // RUN * RUN)
 
-    def plain(self, atoms: list[Array], weight: Array | None) -> tuple[Array, Array]:
-        """The float64 Gram matrix of the shifted atoms, and the shift."""
-        shift = typical(atoms)
-        gram = np.zeros((len(atoms), len(atoms)))
-        for span, block in self._blocks(atoms, shift, self._rows):
-            if weight is not None:
-                block *= np.sqrt(weight[span])
-            gram += block @ block.T
-        return gram, shift
 
-    def exact(self, atoms: list[Array], weight: Array | None) -> tuple[Array, Array]:
-        """The double-double Gram matrix of the shifted atoms, and the shift."""
-        shift = typical(atoms)
-        for position, by in enumerate(shift.tolist()):
-            # Only a value within a factor of two of the shift loses nothing in the subtraction (Sterbenz).
-            low, high = sorted((by / 2, by * 2))
-            if by and not (low <= atoms[position].min() and atoms[position].max() <= high):
-                shift[position] = 0
-        gram = np.zeros((2, len(atoms), len(atoms)))
-        for span, block in self._blocks(atoms, shift, min(self._rows, dd.PRODUCT_ROWS)):
-            if weight is None:
-                gram = dd.add(gram, dd.inner(block, block))
-            else:
-                high_part, low_part = dd.two_product(block, weight[span])
-                gram = dd.add(gram, dd.inner(high_part, block, low_part))
-        return gram, shift
+def plain_gram(atoms: Atoms, weight: Array | None) -> tuple[Array, Array]:
+    """The float64 Gram matrix of the shifted atoms, and the shift."""
+    shift = typical(atoms)
+    gram = np.zeros((len(atoms), len(atoms)))
+    for _, block in _blocks(atoms, shift, _block_rows(atoms), weight):
+        gram += inner_products(block, block)
+    return gram, shift
+
+
+def exact_gram(atoms: Atoms, weight: Array | None) -> tuple[Array, Array]:
+    """The double-double Gram matrix of the shifted atoms, and the shift."""
+    shift = typical(atoms)
+    for position, by in enumerate(shift.tolist()):
+        # Only a value within a factor of two of the shift loses nothing in the subtraction (Sterbenz).
+        low, high = sorted((by / 2, by * 2))
+        if by and not (low <= atoms[position].min() and atoms[position].max() <= high):
+            shift[position] = 0
+    gram = np.zeros((2, len(atoms), len(atoms)))
+    for span, block in _blocks(atoms, shift, min(_block_rows(atoms), dd.PRODUCT_ROWS)):
+        if weight is None:
+            gram = dd.add(gram, dd.inner(block, block))
+        else:
+            high_part, low_part = dd.two_product(block, weight[span])
+            gram = dd.add(gram, dd.inner(high_part, block, low_part))
+    return gram, shift

@@ -16,11 +16,13 @@ def _bits(column: pa.Array | Array) -> Array:
     if isinstance(column, np.ndarray):
         return (column + 0.0).view(np.uint64)
     kind = canonical_type(plain(column).type)
-    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+    if pa.types.is_primitive(kind):
         values = decoded(column).cast(kind)
-        return as_integers(values if pa.types.is_temporal(kind) else values.cast(pa.float64(), safe=False)).view(
-            np.uint64
-        )
+        bits = as_integers(values if pa.types.is_temporal(kind) else values.cast(pa.float64(), safe=False))
+        if pa.types.is_integer(kind):  # those that float64 would merge keep their own bits
+            integers = as_integers(values)
+            bits = np.where((integers > 2**53) | (integers < -(2**53)), integers, bits)
+        return bits.view(np.uint64)
     coded = plain(column).dictionary_encode()
     digests = [
         hashlib.blake2b(str(value).encode(), digest_size=8).digest() for value in (*coded.dictionary.to_pylist(), None)

@@ -13,7 +13,7 @@ class IntIndex:
 
     def __init__(self) -> None:
         self.values: Array = np.empty(0, np.int64)
-        self._table: Array = np.full(1, -1, np.int32)
+        self._table: Array = np.full(1, -1)
         self._origin: int | None = 0  # None once the table is hashed
 
     def __len__(self) -> int:
@@ -26,9 +26,9 @@ class IntIndex:
             offsets = (keys - self._origin if self._origin else keys).view(np.uint64)
             if len(keys) and offsets.max() >= len(self._table):
                 offsets = np.minimum(offsets, len(self._table) - 1)
-            return self._table.take(offsets.view(np.int64)).astype(np.int64)
+            return self._table.take(offsets.view(np.int64), mode="wrap")
         slots = self._slots(keys)
-        codes = self._table.take(slots).astype(np.int64)
+        codes = self._table.take(slots)
         pending = np.flatnonzero((codes >= 0) & (self.values.take(codes) != keys))
         while len(pending):
             slots[pending] += 1
@@ -78,7 +78,7 @@ class IntIndex:
             self._origin, size = low, 2 * (high - low) + 2
         else:
             self._origin, size = None, 4 << len(self.values).bit_length()
-        self._table = np.full(size, -1, np.int32)
+        self._table = np.full(size, -1)
 
     def _slots(self, keys: Array) -> Array:
         mixed = keys.view(np.uint64) * _GOLDEN

@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
 
-from streamreg.arrays import Array
+from streamreg.arrays import Array, scratch
 from streamreg.stats import dd
 
 KeySet = tuple[int, ...]
@@ -48,6 +48,25 @@ class Pairs:
     def squares(self) -> Array:
         """Positions of the pairs (a, a)."""
         return np.flatnonzero(self.left == self.right)
+
+    @cached_property
+    def _runs(self) -> list[tuple[int, slice, slice]]:
+        """Stretches of pairs that share their left atom and have neighbouring right ones: that atom, those, the pairs."""
+        breaks = [0, *(np.flatnonzero((np.diff(self.right) != 1) | (np.diff(self.left) != 0)) + 1).tolist(), len(self)]
+        return [
+            (int(self.left[first]), slice(int(self.right[first]), int(self.right[stop - 1]) + 1), slice(first, stop))
+            for first, stop in pairwise(breaks)
+        ]
+
+    def products(self, atoms: Array, span: slice) -> Array:
+        """(pairs, rows), for a run of the rows."""
+        block = atoms[:, span]
+        if self.flat[-1] == len(self) - 1 < self.atom_count:  # only the first atoms themselves
+            return block[: len(self)]
+        out = scratch((len(self), block.shape[1]))
+        for left, right, pairs in self._runs:
+            np.multiply(block[left], block[right], out=out[pairs])
+        return out
 
     def position(self, a: Array | int, b: Array | int) -> Array:
         return np.searchsorted(self.flat, np.minimum(a, b) * self.atom_count + np.maximum(a, b))

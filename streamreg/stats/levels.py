@@ -73,7 +73,8 @@ class Levels:
 
     def encode(self, array: pa.Array) -> Array:
         """The code of each value, adding those that are new."""
-        self._widen(canonical_type(plain(array).type))
+        if array.null_count < len(array) or self.type == pa.null():  # pandas makes floats of text that is all missing
+            self._widen(canonical_type(plain(array).type))
         return self._codes(array, add=True)
 
     def find(self, array: pa.Array) -> Array:
@@ -170,14 +171,19 @@ class Lookup:
     """Finds rows, by value, in a fixed table of distinct keys."""
 
     def __init__(self, columns: Sequence[pa.Array]) -> None:
-        size = len(columns[0]) if columns else 1
-        self._keys = Keys(len(columns))
-        self._position = np.full(size + 1, -1)
-        self._position[self._keys.encode(columns, size)] = np.arange(size)
+        self._levels = Levels(columns[0]) if len(columns) == 1 else None  # its codes are the positions
+        if self._levels is None:
+            size = len(columns[0]) if columns else 1
+            self._keys, self._position = Keys(len(columns)), np.full(size + 1, -1)
+            self._position[self._keys.encode(columns, size)] = np.arange(size)
 
     def find(self, columns: Sequence[pa.Array], size: int) -> Array:
         """The position of each row in the table, or -1."""
-        return self._position.take(self._keys.find(columns, size))
+        return (
+            self._position.take(self._keys.find(columns, size))
+            if self._levels is None
+            else self._levels.find(columns[0])
+        )
 
 
 def sort_order(columns: Sequence[pa.Array]) -> Array:

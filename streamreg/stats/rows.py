@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from streamreg.arrays import Array, decoded, take
+from streamreg.arrays import Array, decoded, scratch, take
+
+Atoms = list[Array] | Array  # a row of values for each atom, the constant first; as one matrix they need no copy
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Dropped:
 
 @dataclass(frozen=True)
 class Rows:
-    atoms: list[Array]  # atom 0 is the constant
+    atoms: Atoms
     keys: list[pa.Array] = field(default_factory=list)
     groups: list[pa.Array] = field(default_factory=list)
     precision: Array | None = None
@@ -36,9 +38,13 @@ class Rows:
         return self.precision * self.frequency
 
     def take(self, index: Array) -> "Rows":
+        atoms = scratch((len(self.atoms), len(index)))
+        atoms[0] = 1
+        for atom, out in zip(self.atoms[1:], atoms[1:], strict=True):
+            atom.take(index, out=out, mode="wrap")
         return replace(
             self,
-            atoms=[self.atoms[0][: len(index)], *(atom.take(index) for atom in self.atoms[1:])],
+            atoms=atoms,
             keys=[take(key, index) for key in self.keys],
             groups=[take(group, index) for group in self.groups],
             precision=None if self.precision is None else self.precision.take(index),

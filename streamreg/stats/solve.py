@@ -5,7 +5,7 @@ a preconditioner: W'GW is formed again in double-double and orthogonalised again
 With the response as the last column, its column of W is -beta and its pivot is the error sum of squares.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ _SETTLED = 2.0**12  # cancellation that one float64 round may keep: about 12 dig
 _VISIBLE = 1e-11  # a smaller relative pivot is rounding noise until the next round
 _ROUNDS = 12
 _ALWAYS_REFINED = 1 << 21  # stack x columns^3 up to which extra rounds cost next to nothing
+_FEW_PROBLEMS = 256
 _COARSE_CAP = 1e-4
 
 
@@ -26,12 +27,13 @@ class Blur:
 
     fine: Array
     coarse: Array  # of float32 columns; zero for the others
+    independent: Array  # false for a function of earlier columns, such as a power, which shares their rounding
 
     def take(self, index: Array) -> "Blur":
-        return Blur(self.fine[index], self.coarse[index])
+        return Blur(self.fine[index], self.coarse[index], self.independent[index])
 
     def columns(self, index: Array) -> "Blur":
-        return Blur(self.fine[:, index], self.coarse[:, index])
+        return Blur(self.fine[:, index], self.coarse[:, index], self.independent[:, index])
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def _tolerance(basis: Array, blur: Blur) -> Array:
     tolerance = _spread(squared, blur.fine**2)
     if blur.coarse.any():
         coarse = np.minimum(_spread(squared, blur.coarse**2), _COARSE_CAP**2 + blur.coarse**2)
-        tolerance = np.maximum(tolerance, coarse * (blur.coarse > 0))
+        tolerance = np.maximum(tolerance, coarse * blur.independent)
     return tolerance
 
 
@@ -101,10 +103,10 @@ def solve(gram: Array, active: Array, blur: Blur) -> Solution:
     unit = dd.power_above(np.sqrt(np.abs(diagonal(gram[0]))))
     scale = active / unit
     outer = scale[:, :, None] * scale[:, None, :]
-    blur = Blur(blur.fine * scale, blur.coarse * scale)
+    blur = replace(blur, fine=blur.fine * scale, coarse=blur.coarse * scale)
     current = gram[0] * outer
     usable = diagonal(current) > 0
-    least_rounds = 3 if stack * size**3 <= _ALWAYS_REFINED else 1
+    least_rounds = 3 if stack <= _FEW_PROBLEMS and stack * size**3 <= _ALWAYS_REFINED else 1
 
     basis, pivots = np.empty((stack, size, size)), np.empty((stack, size))
     aliased, tolerance = np.empty((stack, size), bool), np.maximum(blur.fine, blur.coarse) ** 2

@@ -138,7 +138,7 @@ def _model(tree: dict[str, Any]) -> Model:
         _require(
             _is(effect.weight, float, count),
             _is(effect.probe, float, count),
-            _is(effect.means, float, len(model.columns), count),
+            _is(effect.means, float, count, len(model.columns)),
         )
     return model
 
