@@ -12,13 +12,12 @@ import tempfile
 from benchmarks.workloads import WORKLOADS
 
 _AGREEMENT = 1e-6
+# The first two pin OpenBLAS to an older processor. The last would make a checkout compile itself on every start.
+_UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
 
 
 def run(contenders):
-    # These pin OpenBLAS to an older processor, where they are set.
-    environment = {
-        name: value for name, value in os.environ.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-    }
+    environment = {name: value for name, value in os.environ.items() if name not in _UNSET}
     with tempfile.NamedTemporaryFile("r") as output:
         tasks = json.dumps([(each.function, each.arguments, each.options) for each in contenders])
         done = subprocess.run(

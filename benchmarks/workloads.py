@@ -3,6 +3,7 @@
 import os
 import shutil
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import duckdb
 
@@ -190,7 +191,7 @@ def scoring():
         entry("pyarrow copy of the output", "copy_parquet", scored, copy, target=1 / 1.5),
     ]
     for each in (scored, copy):
-        os.remove(each)
+        Path(each).unlink(missing_ok=True)
 
 
 def _panel(table, effects, target):

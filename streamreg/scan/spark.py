@@ -18,7 +18,7 @@ from streamreg.sources.base import Batches, Request, Source
 from streamreg.sources.spark import SparkFrame, spark_errors
 
 Result = TypeVar("Result")
-_MERGE_WIDTHS = (32,)  # the most results that each stage of merges leaves
+_MERGE_WIDTHS = (1024, 32)  # the most results that each stage of merges leaves
 _MISSING = "streamreg is missing on the executors"
 
 
