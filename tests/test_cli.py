@@ -146,13 +146,19 @@ def test_the_warehouse_commands(ok, database):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        (["fit"], 2, "--help"), (["fit", "y ~ x^2", "t.csv"], 2, "I(x**2)"), (["fit", "y ~ x", "t.csv", "--level", "95"], 2, "0.95"),
-        (["fit", "y ~ xx", "t.csv"], 1, "Did you mean 'x'"), (["fit", "y ~ x", "no.csv"], 1, "does not exist"),
-        (["fit", "y ~ x", "t.csv", "--save", "t.csv"], 1, "also an input"), (["fit", "y ~ x", "t.csv", "--save", "no/m.sreg"], 1, "folder"),
-        (["show", "t.csv"], 1, "not a streamreg model"), (["merge", "m.sreg", "./m.sreg"], 2, "twice"),
-        (["predict", "m.sreg", "t.csv", "--output", "t.csv"], 1, "also an input"), (["predict", "m.sreg", "t.csv", "--output", "o.xlsx"], 2, ".parquet"),
+        (["fit"], 2, "--help"),
+        (["fit", "y ~ x^2", "t.csv"], 2, "I(x**2)"),
+        (["fit", "y ~ x", "t.csv", "--level", "95"], 2, "0.95"),
+        (["fit", "y ~ xx", "t.csv"], 1, "Did you mean 'x'"),
+        (["fit", "y ~ x", "no.csv"], 1, "does not exist"),
+        (["fit", "y ~ x", "t.csv", "--save", "t.csv"], 1, "also an input"),
+        (["fit", "y ~ x", "t.csv", "--save", "no/m.sreg"], 1, "folder"),
+        (["show", "t.csv"], 1, "not a streamreg model"),
+        (["merge", "m.sreg", "./m.sreg"], 2, "twice"),
+        (["predict", "m.sreg", "t.csv", "--output", "t.csv"], 1, "also an input"),
+        (["predict", "m.sreg", "t.csv", "--output", "o.xlsx"], 2, ".parquet"),
     ],
-)  # fmt: skip
+)
 def test_a_mistake_gets_one_message(ok, command, arguments, status, message):
     found, out, err = command(*arguments)
     assert (found, out) == (status, "")
@@ -161,7 +167,10 @@ def test_a_mistake_gets_one_message(ok, command, arguments, status, message):
 
 
 def test_help_loads_no_library():
-    script = "import sys; from streamreg.cli.arguments import build_parser; import streamreg.cli.main; build_parser(); print(*sys.modules)"
+    script = (
+        "import sys; from streamreg.cli.arguments import build_parser; import streamreg.cli.main; build_parser(); "
+        "print(*sys.modules)"
+    )
     assert not {"numpy", "pyarrow", "duckdb"} & set(
         subprocess.check_output([sys.executable, "-c", script], text=True).split()
     )

@@ -139,11 +139,16 @@ def test_an_ambiguous_column_that_is_not_used_passes_through(saved):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("y,x\n1,2\n2,3\n3,4,5\n4,4,6\n5,4,6\n", "3 fields"), ("y,x\n1,2\n2,3\n4,4\n3 rows exported\n", "3 rows exported"),
-        ("id,y,x\na,1,2\nb,2,3\nc,4,4\nTotal,7,9\n", "sum the others"), ("", "empty"), ("y,x\n", "no rows"),
-        ("y,x,x\n1,2,3\n", "more than one"), (b"PK\3\4", "workbook"), (bytes(range(256)), "not Parquet"),
+        ("y,x\n1,2\n2,3\n3,4,5\n4,4,6\n5,4,6\n", "3 fields"),
+        ("y,x\n1,2\n2,3\n4,4\n3 rows exported\n", "3 rows exported"),
+        ("id,y,x\na,1,2\nb,2,3\nc,4,4\nTotal,7,9\n", "sum the others"),
+        ("", "empty"),
+        ("y,x\n", "no rows"),
+        ("y,x,x\n1,2,3\n", "more than one"),
+        (b"PK\3\4", "workbook"),
+        (bytes(range(256)), "not Parquet"),
     ],
-)  # fmt: skip
+)
 def test_a_broken_file_is_explained(saved, content, message):
     with pytest.raises(sr.StreamregError, match=message):
         sr.fit("y ~ x", saved(content))
@@ -151,7 +156,7 @@ def test_a_broken_file_is_explained(saved, content, message):
 
 def test_a_stray_quote_swallows_no_rows(saved):
     path = saved("y\tx\tnote\n" + "".join(f"{at % 5}\t{at}\t{chr(34) * (at in (50, 90))}5 inch\n" for at in range(200)))
-    with pytest.raises(sr.SourceError, match="swallow.*quote=''"):
+    with pytest.raises(sr.SourceError, match=r"swallow.*quote=''"):
         sr.fit("y ~ x", path)
     assert sr.fit("y ~ x", path, quote="").n == 200
     assert sr.fit("y ~ x", saved('y,x,note\n1,1,"a, b\nc, d, e"\n2,3,f\n4,4,g\n')).n == 3
@@ -159,7 +164,7 @@ def test_a_stray_quote_swallows_no_rows(saved):
 
 def test_a_decimal_mark_is_never_guessed(saved, tmp_path):
     late = "y;x\n" + LONG.replace(",", ";") * 2
-    with pytest.raises(sr.DataError, match="'1,125'.*two ways"):
+    with pytest.raises(sr.DataError, match=r"'1,125'.*two ways"):
         sr.fit("y ~ x", saved(late + "1;1,125\n"))
     assert sr.fit("y ~ x", saved(late + "1;1,125\n1;0,5\n")).stats.xtx[0, 1] == 420_001.625
     listed = saved('y,x,tags\n2,1.125,"1,2"\n3,2.125,3\n5,3.125,"2,4"\n6,4.125,1\n')

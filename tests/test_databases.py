@@ -38,13 +38,22 @@ def test_levels_that_a_collation_would_merge(database, strategy):
 @pytest.mark.parametrize(
     ("kind", "column", "values"),
     [
-        ("postgresql", "REAL", [1234567.875, 0.5]), ("mariadb", "FLOAT", [1234567.875, 0.5]), ("duckdb", "FLOAT", [1234567.875, 0.5]),
-        ("mariadb", "DOUBLE(10, 2)", [0.25, 0.75]), ("mariadb", "DOUBLE", [1e-60, 3e-60]), ("mariadb", "BIGINT UNSIGNED", [2**63, 2**62]),
-        ("postgresql", "NUMERIC", [0.125, 1e20]), ("postgresql", "BIGINT", [2**62, 2**61]), ("mariadb", "DECIMAL(12, 3)", [0.125, 7]),
-        ("postgresql", "NUMERIC(12, 3)", [0.125, 7]), ("sqlite", "DECIMAL", [1, 2.5]), ("sqlite", "INTEGER", [2**62, 2**61]),
-        ("mariadb", "BIT(3)", [1, 5]), ("mariadb", "YEAR", [2001, 2020]),
+        ("postgresql", "REAL", [1234567.875, 0.5]),
+        ("mariadb", "FLOAT", [1234567.875, 0.5]),
+        ("duckdb", "FLOAT", [1234567.875, 0.5]),
+        ("mariadb", "DOUBLE(10, 2)", [0.25, 0.75]),
+        ("mariadb", "DOUBLE", [1e-60, 3e-60]),
+        ("mariadb", "BIGINT UNSIGNED", [2**63, 2**62]),
+        ("postgresql", "NUMERIC", [0.125, 1e20]),
+        ("postgresql", "BIGINT", [2**62, 2**61]),
+        ("mariadb", "DECIMAL(12, 3)", [0.125, 7]),
+        ("postgresql", "NUMERIC(12, 3)", [0.125, 7]),
+        ("sqlite", "DECIMAL", [1, 2.5]),
+        ("sqlite", "INTEGER", [2**62, 2**61]),
+        ("mariadb", "BIT(3)", [1, 5]),
+        ("mariadb", "YEAR", [2001, 2020]),
     ],
-)  # fmt: skip
+)
 def test_values_arrive_whole(open_store, strategy, kind, column, values):
     database, x = open_store(kind, strategy), values * 2
     database.sql(
@@ -67,10 +76,13 @@ def test_postgresql_types_and_settings(open_store, strategy):
     database = open_store("postgresql", strategy)
     database.sql(
         "CREATE TYPE size AS ENUM ('small', 'large')",
-        "CREATE TABLE t AS SELECT i / 7.0::float8 AS x, sin(i) AS y, (ARRAY['small', 'large'])[1 + i % 2]::size AS size, "
-        "chr(97 + i % 3)::char(4) AS code, md5((i % 5)::text)::uuid AS id, i % 4 = 0 AS flag, i * i * interval '1 hour' AS wait, "
-        "timestamptz '2024-03-10 00:00+00' + i * interval '1 hour' AS at, '{}'::jsonb AS extra FROM generate_series(1, 48) AS i",
-    )  # fmt: skip
+        "CREATE TABLE t AS SELECT i / 7.0::float8 AS x, sin(i) AS y, (ARRAY['small', 'large'])[1 + i % 2]::size AS "
+        "size, "
+        "chr(97 + i % 3)::char(4) AS code, md5((i % 5)::text)::uuid AS id, i % 4 = 0 AS flag, i * i * interval '1 "
+        "hour' AS wait, "
+        "timestamptz '2024-03-10 00:00+00' + i * interval '1 hour' AS at, '{}'::jsonb AS extra FROM "
+        "generate_series(1, 48) AS i",
+    )
     url = database.location + "?options=-c%20extra_float_digits%3D-5"
     formula = "y ~ x + size + code + id + flag + wait + hour(at)"
     fit = sr.fit(formula, url, strategy=strategy)
@@ -216,7 +228,8 @@ def test_a_killed_connection_is_an_error(open_store, route):
 
     def kill(_):
         database.sql(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND backend_type = 'client backend'"
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND backend_type = "
+            "'client backend'"
         )
 
     with pytest.raises(sr.SourceError, match="Cannot read"):
@@ -245,9 +258,14 @@ def test_a_password_appears_nowhere(open_store, kind, command, monkeypatch, tmp_
     assert command("refresh", "m.sreg", "y ~ x", "env:WAREHOUSE", "--partition", "x")[0] == 0
     assert servers.PASSWORD.encode() not in (tmp_path / "m.sreg").read_bytes()
     wrong = [
-        url + "_missing", url.replace("analyst", "nobody"), url.replace("://", ":/"), url.replace("://", "x://"),
-        url.replace("analyst:", "analyst:a@"), url.replace("@", "/"), url + f"?password={servers.PASSWORD}&nonsense=1",
-    ]  # fmt: skip
+        url + "_missing",
+        url.replace("analyst", "nobody"),
+        url.replace("://", ":/"),
+        url.replace("://", "x://"),
+        url.replace("analyst:", "analyst:a@"),
+        url.replace("@", "/"),
+        url + f"?password={servers.PASSWORD}&nonsense=1",
+    ]
     for each in wrong:
         with pytest.raises(sr.SourceError) as caught:
             sr.fit("y ~ x", each)
@@ -266,7 +284,7 @@ def test_a_missing_driver_or_table(database):
     with pytest.raises(sr.SourceError, match=r"driver for mssql\+pymssql is missing"):
         sr.fit("y ~ x", "mssql+pymssql://127.0.0.1/shop")
     database.put(BASE, "sales").put(BASE, "stock")
-    with pytest.raises(sr.SourceError, match="no table 'sale'. Did you mean 'sales'"):
+    with pytest.raises(sr.SourceError, match=r"no table 'sale'. Did you mean 'sales'"):
         database.fit("y ~ x", table="sale")
     with pytest.raises(sr.SourceError, match="sales, stock"):
         database.fit("y ~ x", table=None)

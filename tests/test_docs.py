@@ -60,10 +60,17 @@ def test_links_lead_somewhere(page):
 
 
 FEATURES = {
-    "groups": {"by": "b"}, "HC1": {"vcov": "HC1"}, "HC3": {"vcov": "HC3"}, "cluster": {"cluster": "firm"},
-    "one effect": {"effects": " | f"}, "two effects": {"effects": " | f + a"}, "instruments": {"instruments": " | d ~ v"},
-    "glm": {"family": "poisson"}, "smearing": {"smearing": True}, "strategy sql": {"strategy": "sql"},
-}  # fmt: skip
+    "groups": {"by": "b"},
+    "HC1": {"vcov": "HC1"},
+    "HC3": {"vcov": "HC3"},
+    "cluster": {"cluster": "firm"},
+    "one effect": {"effects": " | f"},
+    "two effects": {"effects": " | f + a"},
+    "instruments": {"instruments": " | d ~ v"},
+    "glm": {"family": "poisson"},
+    "smearing": {"smearing": True},
+    "strategy sql": {"strategy": "sql"},
+}
 
 
 def combinations():

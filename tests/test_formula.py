@@ -18,7 +18,8 @@ FRAME = sample().assign(c=lambda rows: np.where(rows.v > 0, "up", "down"), **{"u
     "terms",
     [
         "1", "x + z", "a", "0 + a + b", "a - 1 + x", "a * b", "a:b", "0 + a:b", "x:a", "x * a", "b:a + a", "a:b:c",
-        "a * b * x", "x + a:x:b", "(x + z):a", "(a + b) * (x + z) - a:z", "x:z + z:x + x", "C(f) + log(p)", "x:C(f)", "x + (z - x)",
+        "a * b * x", "x + a:x:b", "(x + z):a", "(a + b) * (x + z) - a:z", "x:z + z:x + x", "C(f) + log(p)",
+        "x:C(f)", "x + (z - x)",
         "I(x**2) + I((x + 1) / (z - 9) * -v)", "`unit price` + `unit price`:a", "exp(x):log10(p)",
     ],
 )  # fmt: skip
@@ -55,7 +56,7 @@ def test_names_match_without_case_or_outer_spaces():
     assert list(sr.fit("y ~ x + X", {" X ": BASE["x"], "Y": BASE["y"]}).coef) == ["Intercept", "x"]
     with pytest.raises(sr.SourceError, match="more than one column"):
         sr.fit("y ~ Ab", {"ab": [1], "AB": [2], "y": [3]})
-    with pytest.raises(sr.SourceError, match="no column 'yeer'. Did you mean 'year'"):
+    with pytest.raises(sr.SourceError, match=r"no column 'yeer'. Did you mean 'year'"):
         sr.fit("y ~ yeer", FRAME)
 
 
@@ -125,7 +126,10 @@ def test_a_limit_is_met_quickly_in_little_memory(formula, message):
 import resource, duckdb, streamreg as sr
 resource.setrlimit(resource.RLIMIT_DATA, (1500 << 20, 1500 << 20))
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
-rows = "SELECT i AS id, 'n' || i AS name, i % 1000 AS a, i % 999 AS b, i / 2 AS y, i / 3 AS y2 FROM range(10000000000) t(i)"
+rows = (
+    "SELECT i AS id, 'n' || i AS name, i % 1000 AS a, i % 999 AS b, i / 2 AS y, i / 3 AS y2 FROM range(10000000000) "
+    "t(i)"
+)
 try:
     sr.fit({formula!r}, duckdb.sql(rows), threads=2)
 except sr.StreamregError as error:

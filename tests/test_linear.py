@@ -15,9 +15,19 @@ from tests.support import assert_fits_agree, assert_matches, sample
 FRAME = sample()
 FORMULA = "y ~ x * b + z + a"
 PUBLISHED = [
-    "petersen_iid", "petersen_white", "petersen_firm", "petersen_year", "petersen_twoway", "grunfeld_pooled",
-    "grunfeld_fe", "grunfeld_twoway_fe", "mroz_ols", "mroz_iv", "lifecyclesavings", "infert_logit",
-]  # fmt: skip
+    "petersen_iid",
+    "petersen_white",
+    "petersen_firm",
+    "petersen_year",
+    "petersen_twoway",
+    "grunfeld_pooled",
+    "grunfeld_fe",
+    "grunfeld_twoway_fe",
+    "mroz_ols",
+    "mroz_iv",
+    "lifecyclesavings",
+    "infert_logit",
+]
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
@@ -60,11 +70,18 @@ def test_every_figure(formula, weights):
     assert tidy.iloc[:, 1:].to_numpy() == approx(expected.loc[terms].to_numpy(), rel=1e-9, abs=0)
     assert fit.cov == approx(oracle.cov_params().loc[terms, terms].to_numpy())
     figures = {
-        "r2": oracle.rsquared, "adj_r2": oracle.rsquared_adj, "ss_regression": oracle.ess, "ss_error": oracle.ssr,
-        "f_statistic": oracle.fvalue, "f_p_value": oracle.f_pvalue, "log_likelihood": oracle.llf,
-        "aic": oracle.aic + 2, "bic": oracle.bic + np.log(600),  # R counts sigma as a parameter
-        "df_model": oracle.df_model, "sigma": oracle.scale**0.5,
-    }  # fmt: skip
+        "r2": oracle.rsquared,
+        "adj_r2": oracle.rsquared_adj,
+        "ss_regression": oracle.ess,
+        "ss_error": oracle.ssr,
+        "f_statistic": oracle.fvalue,
+        "f_p_value": oracle.f_pvalue,
+        "log_likelihood": oracle.llf,
+        "aic": oracle.aic + 2,
+        "bic": oracle.bic + np.log(600),  # R counts sigma as a parameter
+        "df_model": oracle.df_model,
+        "sigma": oracle.scale**0.5,
+    }
     assert {name: fit.glance()[name][0].as_py() for name in figures} == approx(figures, rel=1e-9, abs=0)
 
 
@@ -105,12 +122,17 @@ def test_frequencies_with_leverage():
 @pytest.mark.parametrize(
     ("formula", "options"),
     [
-        (FORMULA, {}), (FORMULA, {"vcov": "HC3", "weights": "w"}), (FORMULA, {"cluster": ["firm", "year"]}),
-        ("y ~ x + a | firm", {"cluster": "firm"}), ("y ~ x + a | firm", {"vcov": "HC2"}), ("y ~ x | d ~ z + v", {"vcov": "HC1"}),
-        ("y ~ x + b | firm + year", {"cluster": "year", "weights": "w"}), ("y ~ x | firm + year + a", {}),
+        (FORMULA, {}),
+        (FORMULA, {"vcov": "HC3", "weights": "w"}),
+        (FORMULA, {"cluster": ["firm", "year"]}),
+        ("y ~ x + a | firm", {"cluster": "firm"}),
+        ("y ~ x + a | firm", {"vcov": "HC2"}),
+        ("y ~ x | d ~ z + v", {"vcov": "HC1"}),
+        ("y ~ x + b | firm + year", {"cluster": "year", "weights": "w"}),
+        ("y ~ x | firm + year + a", {}),
     ],
     ids=str,
-)  # fmt: skip
+)
 def test_each_group_equals_its_own_fit(formula, options):
     frame = sample(1500)
     frame = frame[(frame.f != 2) | (frame.a != "north")].assign(

@@ -26,8 +26,10 @@ def _edits(generator, step):
     columns = "y, x, a, b, w, firm, id, day"
     return [
         f"INSERT INTO t ({columns}) SELECT y + 1, x, a, b, w, firm, id + 1000, {day} FROM t WHERE id % 40 = {row % 40}",
-        f"INSERT INTO t ({columns}) SELECT {columns} FROM t WHERE id = {row} UNION ALL SELECT {columns} FROM t WHERE id = {row}",
-        f"UPDATE t SET x = CASE WHEN id = {row} THEN {FRAME.x[row ^ 1]} ELSE {FRAME.x[row]} END WHERE id IN ({row}, {row ^ 1})",
+        f"INSERT INTO t ({columns}) SELECT {columns} FROM t WHERE id = {row} UNION ALL SELECT {columns} FROM t WHERE "
+        f"id = {row}",
+        f"UPDATE t SET x = CASE WHEN id = {row} THEN {FRAME.x[row ^ 1]} ELSE {FRAME.x[row]} END WHERE id IN ({row}, "
+        f"{row ^ 1})",
         f"UPDATE t SET day = {generator.choice(['NULL', day])} WHERE id IN ({row}, {other})",
         f"UPDATE t SET x = {generator.choice(['NULL', 0])} WHERE id = {row} OR x IS NULL",
         f"UPDATE t SET a = '{generator.choice(['aaa', 'North', 'zed'])}' WHERE id % 25 = {step}",
@@ -142,8 +144,9 @@ def test_coefficients_over_time(path):
         assert set(table.reference) == {"a = north"}
         for last, rows in table.groupby("partition"):
             expected = sr.fit(on_north, frame[frame.day.between(last - 2 if window else 0, last)])
-            assert rows[["estimate", "std_error"]].to_numpy().T == approx(
-                np.array([list(expected.coef.values()), list(expected.se.values())])
+            assert (
+                approx(np.array([list(expected.coef.values()), list(expected.se.values())]))
+                == rows[["estimate", "std_error"]].to_numpy().T
             )
 
 
@@ -183,9 +186,12 @@ def test_merging_shards(tmp_path):
     whole = sr.fit("y ~ x | w ~ id", FRAME)
     assert_matches(sr.merge(*halves), whole.coef, whole.se)
     for fits, message in (
-        ([tmp_path / "0.sreg"] * 2, "twice"), ([merged, tmp_path / "1.sreg"], "twice"), ([merged, whole], "differ in the formula"),
-        ([sr.fit(FORMULA, shard, vcov="HC1") for shard in shards], "robust errors"), ([sr.fit("y ~ x | b", shard) for shard in shards], "fixed effects"),
-    ):  # fmt: skip
+        ([tmp_path / "0.sreg"] * 2, "twice"),
+        ([merged, tmp_path / "1.sreg"], "twice"),
+        ([merged, whole], "differ in the formula"),
+        ([sr.fit(FORMULA, shard, vcov="HC1") for shard in shards], "robust errors"),
+        ([sr.fit("y ~ x | b", shard) for shard in shards], "fixed effects"),
+    ):
         with pytest.raises(sr.UsageError, match=message):
             sr.merge(*fits)
 

@@ -68,10 +68,16 @@ def test_other_kinds_of_frame(tmp_path):
     table, expected = arrow(FRAME), sr.fit(FORMULA, FRAME, vcov="HC1")
     pyarrow.feather.write_feather(table, tmp_path / "t.arrow")
     sources = [
-        pl.from_arrow(table).lazy(), pl.from_arrow(table).cast({"a": pl.Categorical}), pyarrow.dataset.dataset(table),
-        FRAME.astype({"a": pd.CategoricalDtype(["west", "unused", "south", "north"]), "x": "Float64"}).assign(junk=[{}, 1] * 300),
-        FRAME.astype({"a": object}).set_index("a"), duckdb.from_arrow(table), tmp_path / "t.arrow",
-    ]  # fmt: skip
+        pl.from_arrow(table).lazy(),
+        pl.from_arrow(table).cast({"a": pl.Categorical}),
+        pyarrow.dataset.dataset(table),
+        FRAME.astype({"a": pd.CategoricalDtype(["west", "unused", "south", "north"]), "x": "Float64"}).assign(
+            junk=[{}, 1] * 300
+        ),
+        FRAME.astype({"a": object}).set_index("a"),
+        duckdb.from_arrow(table),
+        tmp_path / "t.arrow",
+    ]
     for source in sources:
         assert_fits_agree(sr.fit(FORMULA, source, vcov="HC1", batch_rows=100), expected)
         assert sr.predict(expected, source, keep="a").read_all()["a"].to_pylist() == FRAME.a.tolist()
@@ -96,10 +102,13 @@ def test_types():
         [dt.datetime(1970, 1, day, 23, tzinfo=dt.UTC) for day in (1, 2, 3, 4)], pa.timestamp("ms", "Asia/Tokyo")
     )
     columns = [
-        pa.array([decimal.Decimal(x) / 1 for x in (1, 2, 3, 4)], pa.decimal128(30, 20)), pa.array([1, 2, 3, 4], pa.uint8()),
-        pa.array([1, 2, 3, 4], pa.date32()), pa.array([dt.timedelta(x) for x in (1, 2, 3, 4)]), zoned,
+        pa.array([decimal.Decimal(x) / 1 for x in (1, 2, 3, 4)], pa.decimal128(30, 20)),
+        pa.array([1, 2, 3, 4], pa.uint8()),
+        pa.array([1, 2, 3, 4], pa.date32()),
+        pa.array([dt.timedelta(x) for x in (1, 2, 3, 4)]),
+        zoned,
         pa.array([decimal.Decimal(f"{x}.1") for x in (-4, -3, -2, -1)]),
-    ]  # fmt: skip
+    ]
     for x in columns:
         assert sr.fit("y ~ x", {"x": x, "y": BASE["y"]}).coef["x"] == approx(1.4)
     assert sr.fit("y ~ weekday(x)", {"x": zoned, "y": BASE["y"]}).stats.xtx[0, 1] == 4 + 5 + 6 + 7
@@ -167,7 +176,10 @@ def test_memory_does_not_grow_with_rows(tmp_path, kind):
             connection.execute(
                 f"CREATE VIEW t AS {select}" if kind == "view" else f"COPY ({select}) TO '{path}' (FORMAT parquet)"
             )
-        script = f"import streamreg as sr; sr.fit('y ~ x + g', {str(path)!r}, threads=2); print(open('/proc/self/status').read())"
+        script = (
+            f"import streamreg as sr; sr.fit('y ~ x + g', {str(path)!r}, threads=2); "
+            "print(open('/proc/self/status').read())"
+        )
         status = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
         peaks.append(int(status.split("VmHWM:")[1].split()[0]))
     assert peaks[1] - peaks[0] < 40_000  # kB; the added rows are 400 MB
@@ -175,10 +187,16 @@ def test_memory_does_not_grow_with_rows(tmp_path, kind):
 
 def test_options_are_checked():
     for options, message in [
-        ({"tabel": "t"}, "Did you mean table"), ({"by": "a"}, "fit_by"), ({"threads": 0}, "threads"), ({"vcov": "HC9"}, "one of"),
-        ({"table": "t"}, "for databases"), ({"separator": ";"}, "CSV files only"), ({"strategy": "sql"}, "needs a database"),
-        ({"weights": np.ones(600)}, "name of one column"), ({"vcov": "HC1", "cluster": "a"}, "not both"),
-    ]:  # fmt: skip
+        ({"tabel": "t"}, "Did you mean table"),
+        ({"by": "a"}, "fit_by"),
+        ({"threads": 0}, "threads"),
+        ({"vcov": "HC9"}, "one of"),
+        ({"table": "t"}, "for databases"),
+        ({"separator": ";"}, "CSV files only"),
+        ({"strategy": "sql"}, "needs a database"),
+        ({"weights": np.ones(600)}, "name of one column"),
+        ({"vcov": "HC1", "cluster": "a"}, "not both"),
+    ]:
         with pytest.raises(sr.UsageError, match=message):
             sr.fit(FORMULA, FRAME, **options)
     with pytest.raises(sr.UsageError, match="not a source"):
@@ -205,7 +223,8 @@ def test_a_set_has_each_file_once_and_no_leftovers(tmp_path):
         FRAME.to_parquet(tmp_path / name)
     (tmp_path / "latest").symlink_to("2024")
     for source in (tmp_path, f"{tmp_path}/*", f"{tmp_path}/**/*.parquet"):
-        assert (fit := sr.fit(FORMULA, source)).n == 1200
+        fit = sr.fit(FORMULA, source)
+        assert fit.n == 1200
         if source != f"{tmp_path}/*":
             with pytest.raises(sr.OutputError, match="count twice"):
                 sr.write_predictions(fit, source, tmp_path / "2024/scored.parquet")
@@ -226,7 +245,8 @@ def test_a_large_duckdb_table_is_split_among_cursors(open_store):
 
 def test_auto_groups_a_large_discrete_parquet_file(tmp_path):
     duckdb.sql(
-        f"COPY (SELECT i % 5 AS a, i % 7 AS b, i % 3 AS c, i % 997 AS y FROM range(5000000) t(i)) TO '{tmp_path}/t.parquet'"
+        "COPY (SELECT i % 5 AS a, i % 7 AS b, i % 3 AS c, i % 997 AS y FROM range(5000000) t(i)) TO "
+        f"'{tmp_path}/t.parquet'"
     )
     fit = sr.fit("y ~ a + b + c", tmp_path)
     assert fit.strategy == "sql"

@@ -105,7 +105,8 @@ def test_a_valid_envelope_around_nonsense_is_refused_or_works(path):
         )
         container.write(str(path), tree)
         try:
-            assert str(fit := sr.load(path))
+            fit = sr.load(path)
+            assert str(fit)
             sr.predict(fit, FRAME).read_all()
         except sr.StreamregError:
             refused += 1

@@ -56,13 +56,14 @@ def cross_validate(scan: Scan, count: int, seed: int, penalty: Penalty | None) -
     is_chance = chi2_p_value(unevenness * sizes.sum(), count - 1) > 1e-6
     if not design.fold_key and not is_chance and unevenness > _MOST_UNEVENNESS:
         raise DataError(
-            "Many rows have equal values, so folds by value would bias the held-out error. Give a `fold_key`, such as an ID."
+            "Many rows have equal values, so folds by value would bias the held-out error. "
+            "Give a `fold_key`, such as an ID."
         )
     system = System.of(model.columns, by_fold, np.repeat(model.center.T, count, axis=1))
     grams, weights = [system.gram(slice(at, at + 1)) for at in range(count)], by_fold.sum(0, 0)[0]
     whole = reduce(dd.add, grams)
     blur = System.of(model.columns, model.moments, model.center.T).blur(whole, slice(0, 1))
-    path = penalty and penalised_path(model, penalty)
+    path = None if penalty is None else penalised_path(model, penalty)
 
     def held_out(fold: int) -> tuple[Array, bool]:
         training = dd.add(whole, -grams[fold])
@@ -78,7 +79,8 @@ def cross_validate(scan: Scan, count: int, seed: int, penalty: Penalty | None) -
     )
     if any(lacking):
         warnings.warn(
-            f"In {sum(lacking)} folds the other rows cannot estimate every coefficient, as when a level lies in one fold. "
+            f"In {sum(lacking)} folds the other rows cannot estimate every coefficient, as when a level lies in one "
+            "fold. "
             "Those coefficients were taken as zero there.", StreamregWarning, stacklevel=3,
         )  # fmt: skip
     return Validated(model, path, np.array(errors), weights)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -45,7 +46,8 @@ def _restrictions(model: Model, hypothesis: str) -> list[Array]:
     item = re.compile(
         rf"\s*(?P<sign>[-+]?)\s*(?:(?:(?P<times>{_NUMBER})\s*\*?\s*)?(?P<name>{name})|(?P<number>{_NUMBER}))\s*(?P<end>==?|,|(?=[-+])|$)"
     )
-    rows, sides, position = [], [np.zeros(size + 1)], 0
+    rows: list[Array] = []
+    sides, position = [np.zeros(size + 1)], 0
     while sides:
         if not (match := item.match(hypothesis, position)):
             word = re.split(r"[=,+*]| - ", hypothesis[position:].strip(" -+"))[0].strip()
@@ -63,7 +65,7 @@ def _restrictions(model: Model, hypothesis: str) -> list[Array]:
         if match["end"].startswith("="):
             sides.append(np.zeros(size + 1))
         elif match["end"] == "," or position == len(hypothesis):
-            rows += [left - right for left, right in zip(sides, sides[1:], strict=False)] or sides
+            rows += [left - right for left, right in pairwise(sides)] or sides
             sides = [np.zeros(size + 1)] if match["end"] else []
     return rows
 
@@ -82,7 +84,8 @@ def wald_test(model: Model, hypothesis: str | Sequence[str]) -> FTest:
     statistic = wald(values[None], root[None], model.signs, np.ones((1, len(rows)), bool))[0]
     if not np.isfinite(statistic):
         raise DataError(
-            "These restrictions cannot be tested together: one follows from the others, or the covariance has too low a rank (too few clusters or rows). Test fewer."
+            "These restrictions cannot be tested together: one follows from the others, or the covariance has too "
+            "low a rank (too few clusters or rows). Test fewer."
         )
     return FTest.of(statistic / len(rows), len(rows), model.figures["df_test"][0])
 

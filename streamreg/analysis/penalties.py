@@ -43,6 +43,7 @@ class Problem:
         self._penalty, self._first = penalty, int(model.design.has_intercept)
         self._weight = weight
         self._width = gram.shape[-1] - 1
+        self._means: Array
         moments, self._means = (each[0] for each in centred_gram(gram)) if self._first else (gram[0, 0], np.zeros(0))
         active = model.active[0, self._first :]
         varying = active & (np.diagonal(moments)[:-1] > 1e-28 * np.diagonal(gram[0, 0])[self._first : -1])

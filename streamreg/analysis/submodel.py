@@ -28,6 +28,7 @@ def submodel(model: Model, formula: str) -> Model:
         )
     if moments is None:
         raise UsageError(
-            f"{formula!r} has terms that {whole.spec.formula!r} lacks, so their sums were not made. Fit it on the source."
+            f"{formula!r} has terms that {whole.spec.formula!r} lacks, so their sums were not made. "
+            "Fit it on the source."
         )
     return replace(from_moments(design, moments), strategy=model.strategy, origins=model.origins)

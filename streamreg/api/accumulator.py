@@ -47,7 +47,8 @@ class Accumulator:
         """Add an Arrow batch or table, a pandas or Polars frame, or a dict of columns."""
         if (source := frame_source(batch)) is None:
             raise UsageError(
-                f"update takes an Arrow batch or table, a data frame or a dict of columns, not a {type(batch).__name__}."
+                "update takes an Arrow batch or table, a data frame or a dict of columns, not a "
+                f"{type(batch).__name__}."
             )
         if source.rows == 0:
             return self

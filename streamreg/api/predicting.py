@@ -99,9 +99,11 @@ def predictions(
                 raise SourceError(str(error)) from None
         if unscored:
             warnings.warn(
-                f"{unscored:,} of {progress.rows:,} rows have a null prediction: an input is missing or undefined, a level "
-                "or group was not in the fit, or the fit cannot estimate that combination.", StreamregWarning, stacklevel=2,
-            )  # fmt: skip
+                f"{unscored:,} of {progress.rows:,} rows have a null prediction: an input is missing or undefined, "
+                "a level or group was not in the fit, or the fit cannot estimate that combination.",
+                StreamregWarning,
+                stacklevel=2,
+            )
 
     return scorer.schema, batches()
 

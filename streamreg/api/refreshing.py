@@ -72,7 +72,8 @@ def refresh(
     require_count("lookback", lookback, 0)
     if type(source).__module__.startswith("pyspark"):
         raise UsageError(
-            "refresh cannot be combined with Spark. Fit each new shard there and use sr.merge, or refresh from the files."
+            "refresh cannot be combined with Spark. Fit each new shard there and use sr.merge, or refresh from the "
+            "files."
         )
     check_writable(path)
     # A digest, because a query may hold a secret.

@@ -103,7 +103,8 @@ def write_predictions(
         writer = files.writer_for(path) if isinstance(path, str) else None
         if writer is None or if_exists == "append":
             raise UsageError(
-                "The output must be a file ending in .parquet, .csv or .csv.gz, or a database with `output_table`. Only a table can be appended to."
+                "The output must be a file ending in .parquet, .csv or .csv.gz, or a database with `output_table`. "
+                "Only a table can be appended to."
             )
         check_writable(path)
         with closing(open_for(wish, source, reading)) as opened:

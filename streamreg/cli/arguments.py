@@ -6,7 +6,10 @@ from typing import Any, NoReturn
 from streamreg import __version__
 from streamreg.secrets import redact
 
-_SOURCE = "a DuckDB, SQLite, Parquet or CSV file, a folder or glob of them, a database URL, or env:NAME for a URL in that variable"
+_SOURCE = (
+    "a DuckDB, SQLite, Parquet or CSV file, a folder or glob of them, a database URL, or env:NAME for a URL in that "
+    "variable"
+)
 _EXAMPLES = """examples:
   streamreg demo
   streamreg fit 'log(price) ~ size + city' shop.duckdb --table sales --save m.sreg

@@ -28,7 +28,8 @@ def axis_limits(profile: Profile) -> Array:
     return np.column_stack([low - margin, high + margin])
 
 
-def _bin(values: Array, low: float, high: float, count: int) -> Array:
+def _bin(values: Array, limits: Array | tuple[float, float], count: int) -> Array:
+    low, high = limits
     scaled = (values - low) * (count / (high - low))
     return np.clip(scaled, 0, count - 1, out=scaled).astype(np.int64)
 
@@ -59,14 +60,14 @@ class Binner:
         def counted(across: Array, up: Array) -> Array:
             return np.bincount(across * UP + up, count, ACROSS * UP).reshape(ACROSS, UP)
 
-        height, weighted = _bin(residual, -_REACH, _REACH, UP), residual if count is None else residual * count
+        height, weighted = _bin(residual, (-_REACH, _REACH), UP), residual if count is None else residual * count
         for at, values in enumerate(axes):
-            across = _bin(values, *self._limits[at], ACROSS)
+            across = _bin(values, self._limits[at], ACROSS)
             bins.counts[at] += counted(across, height)
             bins.sums[at] += np.bincount(across, weighted, ACROSS)
             if at == 1:
-                bins.scatter[:] += counted(across, _bin(response, *self._limits[-1], UP))
-        bins.fine[:] += np.bincount(_bin(np.arcsinh(residual), -_FINE_REACH, _FINE_REACH, FINE), count, FINE)
+                bins.scatter[:] += counted(across, _bin(response, self._limits[-1], UP))
+        bins.fine[:] += np.bincount(_bin(np.arcsinh(residual), (-_FINE_REACH, _FINE_REACH), FINE), count, FINE)
 
     def finish(self) -> Bins:
         return self._bins

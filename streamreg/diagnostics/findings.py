@@ -28,6 +28,9 @@ class Findings:
     limits: Array
     bins: Bins
 
+    def edges(self, axis: int, count: int) -> Array:
+        return np.linspace(self.limits[axis, 0], self.limits[axis, 1], count + 1)
+
     @property
     def shape(self) -> tuple[float, float]:
         """The skewness and kurtosis of the residuals."""
@@ -66,7 +69,8 @@ def examine(scan: Scan, model: Model, history: History | None) -> Findings:
     profile = scan.reduce(partial(Profiler, maker), Profile.merge)
     if not profile.powers[0]:
         raise DataError(
-            "There are no residuals to examine: the model fits exactly, or can predict none of these rows. Check the source."
+            "There are no residuals to examine: the model fits exactly, or can predict none of these rows. "
+            "Check the source."
         )
     limits = axis_limits(profile)
     return Findings(model, history, profile, limits, scan.reduce(partial(Binner, maker, limits), Bins.merge))

@@ -18,13 +18,15 @@ from streamreg.stats.moments import COUNT, DROPPED, MISSING
 
 _MOST_GROUPS = 50
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1f2937; background: #fff; max-width: 62rem; margin: 0 auto; padding: 1rem; }
+body { font: 16px/1.5 system-ui, sans-serif; color: #1f2937; background: #fff;
+  max-width: 62rem; margin: 0 auto; padding: 1rem; }
 h1 { font-size: 1.5rem; margin-bottom: 0; } h1, p, figcaption { overflow-wrap: anywhere; }
 h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #d1d5db; }
 .quiet, figcaption { color: #4b5563; font-size: .9rem; }
 .scroll { overflow-x: auto; margin: 1rem 0; }
 table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums; white-space: nowrap; }
-th, td { padding: .2rem .7rem; } th { border-bottom: 1px solid #6b7280; } tbody tr:nth-child(even) { background: #f3f4f6; }
+th, td { padding: .2rem .7rem; } th { border-bottom: 1px solid #6b7280; }
+tbody tr:nth-child(even) { background: #f3f4f6; }
 .figures { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 24rem), 1fr)); gap: 1rem; }
 figure { margin: 0; break-inside: avoid; } figcaption { font-weight: 600; } img { width: 100%; }
 """
@@ -97,19 +99,35 @@ def page(findings: Findings, tests: pa.Table, influence: pa.Table, vif: pa.Table
     )
     sections = {
         "What the model says": _paragraphs(wording.about_the_fit(model)),
-        "Coefficients": _table(described.cells, described.numeric) + _quiet(*described.footing) + _images(figures["fit"]),
+        "Coefficients": _table(described.cells, described.numeric)
+        + _quiet(*described.footing)
+        + _images(figures["fit"]),
         "Groups compared": _groups(findings, figures["groups"]),
         "Coefficients over time": _images(figures["time"]),
-        "Do the residuals show a pattern?": _quiet("Every row is counted; darker means more rows. The line is the mean residual, which should stay near zero.") + _images(figures["residuals"]),
-        "Are the errors even and normal?": _paragraphs(wording.about_the_residuals(findings, tests)) + _table(*text.grid(tests)) + _images(figures["shape"]) if len(tests) else "",
+        "Do the residuals show a pattern?": _quiet(
+            "Every row is counted; darker means more rows. The line is the mean residual, which should stay near zero."
+        )
+        + _images(figures["residuals"]),
+        "Are the errors even and normal?": _paragraphs(wording.about_the_residuals(findings, tests))
+        + _table(*text.grid(tests))
+        + _images(figures["shape"])
+        if len(tests)
+        else "",
         "The most influential rows": _quiet(f"By {ranking}") + _table(*text.grid(influence, plain_integers=True)),
-        "Variance inflation": _quiet("How many times larger a coefficient's variance is because of the other terms. Above 10 is large.") + _table(*text.grid(vif)) if vif else "",
+        "Variance inflation": _quiet(
+            "How many times larger a coefficient's variance is because of the other terms. Above 10 is large."
+        )
+        + _table(*text.grid(vif))
+        if vif
+        else "",
         "Rows": _rows(findings),
-    }  # fmt: skip
+    }
     body = "".join(f"<h2>{title}</h2>{content}" for title, content in sections.items() if content)
     title = escape(described.heading[0])
     return (
-        '<!doctype html><html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
+        '<!doctype html><html lang="en"><head><meta charset="utf-8"><meta name="viewport" '
+        'content="width=device-width, initial-scale=1">'
+        '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; img-src data:; style-src '
+        "'unsafe-inline'\">"
         f"<title>{title}</title><style>{_STYLE}</style></head><body><h1>{title}</h1>{_quiet(*described.heading[1:])}{body}</body></html>\n"
     )

@@ -65,7 +65,7 @@ def _density(axes: Any, across: Array, up: Array, counts: Array) -> None:
 def _residuals(findings: Findings, at: int, name: str) -> Figure:
     is_glm = findings.model.design.spec.family != "gaussian"
     axes, counts = _axes(name, "Pearson residual" if is_glm else "standardized residual"), findings.bins.counts[at]
-    edges = np.linspace(*findings.limits[at], bins.ACROSS + 1)
+    edges = findings.edges(at, bins.ACROSS)
     _density(axes, edges, bins.RESIDUAL_EDGES, counts)
     # Sparse columns are pooled, so that the line shows a trend and not single rows.
     rows, centres = counts.sum(axis=1), (edges[1:] + edges[:-1]) / 2
@@ -110,8 +110,8 @@ def _quantiles(findings: Findings) -> Figure:
 def _fitted_line(findings: Findings, atom: int) -> Figure:
     model, design = findings.model, findings.model.design
     axes = _axes(design.atom_label(atom), label(design.response))
-    grid = np.linspace(*findings.limits[1], bins.ACROSS + 1)
-    _density(axes, grid, np.linspace(*findings.limits[-1], bins.UP + 1), findings.bins.scatter)
+    grid = findings.edges(1, bins.ACROSS)
+    _density(axes, grid, findings.edges(-1, bins.UP), findings.bins.scatter)
     locator = Locator(model)
     located = locator.locate(Rows([grid if at else np.ones(len(grid)) for at in range(len(design.atoms))]))
     line = interval_columns(Wish(model), locator, located, locator.linear(located))[0]

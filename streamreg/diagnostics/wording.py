@@ -67,7 +67,10 @@ def about_the_fit(model: Model) -> list[str]:
         )
         return [f"The model was fitted to each of {len(model):,} groups, on {rows} in all.{typical}"]
     if model.design.spec.family != "gaussian":
-        opening = f"On {rows}, the model removes {1 - figures['deviance'][0] / figures['null_deviance'][0]:.1%} of the deviance of {response}."
+        opening = (
+            f"On {rows}, the model removes {1 - figures['deviance'][0] / figures['null_deviance'][0]:.1%} of the "
+            f"deviance of {response}."
+        )
     else:
         about = "" if model.design.has_intercept or model.effects else " about zero"
         opening = f"On {rows}, the model accounts for {figures['r2'][0]:.1%} of the variation in {response}{about}."
@@ -91,7 +94,8 @@ def about_the_residuals(findings: Findings, tests: pa.Table) -> list[str]:
             else "Robust errors (vcov HC1) allow for that."
         )
         lines.append(
-            f"The spread of the errors varies with the predictors, which account for {spread['statistic'] / findings.profile.powers[0]:.2%} of the variation in their squares. {remedy}"
+            "The spread of the errors varies with the predictors, which account for "
+            f"{spread['statistic'] / findings.profile.powers[0]:.2%} of the variation in their squares. {remedy}"
         )
     elif spread["p_value"] is not None:
         lines.append("There is no clear sign that the spread of the errors varies with the predictors.")

@@ -114,7 +114,8 @@ class Design:
                 kind.is_number or self.inputs[name].is_number
             ):
                 raise DataError(
-                    f"Column {name!r} holds {kind} values here, and {self.inputs[name]} values in the model. Convert it."
+                    f"Column {name!r} holds {kind} values here, and {self.inputs[name]} values in the model. "
+                    "Convert it."
                 )
 
     def with_references(self, levels: Mapping[int, str]) -> "Design":
@@ -227,7 +228,8 @@ class _Binder:
         if expr.name in DATE_PARTS:
             if not kinds[0].is_date and kinds[0] != Kind.NULL:
                 raise DataError(
-                    f"{text(expr)} needs a date or timestamp column; {label(args[0])} holds {kinds[0]} values. Cast it in a query."
+                    f"{text(expr)} needs a date or timestamp column; {label(args[0])} holds {kinds[0]} values. "
+                    "Cast it in a query."
                 )
         elif expr.name in COMPARISONS and any(kind.is_date for kind in kinds):
             args = [self._require_number(_as_days(arg)) for arg in args]
@@ -293,9 +295,7 @@ class _Binder:
             )  # fmt: skip
             for coding in codings(term, categorical, spanned):
                 parts = tuple(
-                    Part(
-                        _factor_label(factor), key, code == CONTRASTS, factor.reference and str(factor.reference.value)
-                    )
+                    Part(_factor_label(factor), key, code == CONTRASTS, _reference(factor))
                     for factor, key, code in zip(term, keys, coding, strict=True)
                     if code != ABSENT
                 )
@@ -311,7 +311,8 @@ class TextAsNumberError(DataError):
         shown = "" if example is None else f", such as {example!r},"
         super().__init__(
             f"Column {column!r} holds text{shown} where the model needs numbers. Correct the values, leave those rows "
-            f'out with `where`, or cast the column in a `query`. For a 0/1 indicator, write I({text(Column(column))} == "value").'
+            "out with `where`, or cast the column in a `query`. "
+            f'For a 0/1 indicator, write I({text(Column(column))} == "value").'
         )
 
     def __reduce__(self) -> tuple[type, tuple[str, str | None]]:
@@ -326,6 +327,10 @@ def _as_days(expr: Expr) -> Expr:
     except ValueError:
         raise FormulaError(f'{expr.text} is not a date. Write it as "2024-01-31" or "2024-01-31 13:00".') from None
     return Literal(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86400, expr.text)
+
+
+def _reference(factor: Factor) -> str | None:
+    return None if factor.reference is None else str(factor.reference.value)
 
 
 def _factor_label(factor: Factor) -> str:

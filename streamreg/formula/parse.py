@@ -241,7 +241,8 @@ class _Parser:
         is_call = token.kind == "name" and self._tokens[self._next + 1][:2] == ("symbol", "(")
         if is_call and token.text not in NAMED:
             raise self._error(
-                f"There is no function {token.text}() here. The functions are {', '.join(NAMED)}, and C around a whole factor."
+                f"There is no function {token.text}() here. The functions are {', '.join(NAMED)}, and C around a "
+                "whole factor."
             )
         self._next += 1
         if is_call:

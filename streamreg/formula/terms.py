@@ -32,7 +32,8 @@ class Expander(Generic[Part]):
         elif node == "0":
             terms.pop(frozenset(), None)
         elif isinstance(node, str):
-            for term in [()] if node == "1" else [(part,) for part in self._others()]:
+            added: list[tuple[Part, ...]] = [()] if node == "1" else [(part,) for part in self._others()]
+            for term in added:
                 terms.setdefault(frozenset(term), term)
         elif node.operators[0] in "+-":
             for operator, operand in zip(node.operators, node.operands, strict=True):

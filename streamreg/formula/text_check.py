@@ -9,7 +9,8 @@ from streamreg.formula.expr import Column, text
 _NUMBER = re.compile(r"\s*[-+(]?[$€£]?\s?[-+]?[.,]?\d[\d.,' \xa0]*(?:[eE][-+]?\d+)?\s?[%€$£)]?\s*")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
-    rf"\s*(?:\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{1,2}}[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}})(?:[ T,].*)?",
+    rf"\s*(?:\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}"
+    rf"|\d{{1,2}}[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}})(?:[ T,].*)?",
     re.IGNORECASE,
 )
 
@@ -26,6 +27,8 @@ def odd_one_out(values: Sequence[str]) -> str:
 def check_categories(column: str, levels: Sequence[str]) -> None:
     if sum(map(_looks_measured, levels)) * 2 > len(levels):
         raise DataError(
-            f"Column {column!r} is text, and mostly holds numbers or dates; one of its values is {odd_one_out(levels)!r}. "
-            f"Correct the values or cast the column in a `query`. If they are categories, write C({text(Column(column))})."
+            f"Column {column!r} is text, and mostly holds numbers or dates; one of its values is "
+            f"{odd_one_out(levels)!r}. "
+            "Correct the values or cast the column in a `query`. "
+            f"If they are categories, write C({text(Column(column))})."
         )

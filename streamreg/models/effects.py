@@ -90,7 +90,8 @@ def _solved_effects(system: System, found: EffectScan, scale: Array, threads: in
     weights = [moments.tables[effects[at]].products[0, 0] for at in order]
     if sum(map(len, weights)) * len(system.columns) > limits.EFFECT_CELLS:
         raise LimitError(
-            f"The effects' levels times the columns are past the limit of {limits.EFFECT_CELLS:,}. Absorb the categories too."
+            f"The effects' levels times the columns are past the limit of {limits.EFFECT_CELLS:,}. "
+            "Absorb the categories too."
         )
     scales = [scale[0] if size == 1 else scale[group] for group in groups]
     sums = [_level_sums(system, effects[at]) / each for at, each in zip(order, scales, strict=True)]
@@ -101,7 +102,7 @@ def _solved_effects(system: System, found: EffectScan, scale: Array, threads: in
         absorber = _absorber(found, order, weights, threads)
         means, left = absorber.solve(sums)
         redundant, probes = absorber.redundancy(groups, size)
-    explained = sum(
+    explained: Any = sum(
         outer_sums(mean, each + rest, group, size)
         for mean, each, rest, group in zip(means, sums, left, groups, strict=True)
     )

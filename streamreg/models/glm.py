@@ -85,7 +85,8 @@ class _Reducer:
             )
             found = y.min() if y.min() < 0 else y.max()
             raise DataError(
-                f"{label(self._design.response)} has the value {found:g}; a {self._design.spec.family} response must be {wanted}."
+                f"{label(self._design.response)} has the value {found:g}; a {self._design.spec.family} response must "
+                f"be {wanted}."
             )
 
     def finish(self) -> _Pass:
@@ -113,9 +114,9 @@ def fit_glm(scan: Scan) -> tuple[Model, Solved]:
 
     def run(model: Model | None, null: float) -> tuple[Solved, dict[str, float]]:
         nonlocal exact
-        start = partial(_Reducer, scan.accumulators(exact), design, model and Locator(model), null)
+        start = partial(_Reducer, scan.accumulators(exact), design, None if model is None else Locator(model), null)
         found = scan.reduce(start, _Pass.merge)
-        result = solved(design, found.moments, center=model and model.center.T)
+        result = solved(design, found.moments, center=None if model is None else model.center.T)
         if result.untrusted.any() and not exact:
             exact = True
             return run(model, null)
@@ -156,7 +157,8 @@ def fit_glm(scan: Scan) -> tuple[Model, Solved]:
         null += null_step
     else:
         raise ConvergenceError(
-            f"The fit did not converge in {MOST_PASSES} passes. Look for separation, extreme values or nearly collinear terms."
+            f"The fit did not converge in {MOST_PASSES} passes. "
+            "Look for separation, extreme values or nearly collinear terms."
         )
     if design.offset_atom is None:
         sums["null_kernel"] = null * fixed["response"] - fixed["weight"] * float(family.at(np.array(null), mean)[2])

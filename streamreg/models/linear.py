@@ -45,7 +45,8 @@ def require_rows(design: Design, moments: Moments) -> None:
     if dropped := moments.tally[DROPPED].sum():
         worst = list(design.inputs)[int(moments.tally[MISSING:].sum(axis=1).argmax())]
         error = NoRowsError(
-            f"No rows are left: all {dropped:,.0f} have a missing value, most often in {worst!r}. Leave that column out."
+            f"No rows are left: all {dropped:,.0f} have a missing value, most often in {worst!r}. "
+            "Leave that column out."
         )
     error.moments = moments
     raise error
@@ -149,7 +150,8 @@ def classical(result: Solved, absorbed: Array | int = 0) -> Model:
     fitted = (count >= needed) & (count > 0)
     if not moments.groups and not fitted[0]:
         raise DataError(
-            f"There are fewer rows ({count[0]:,.0f}) than columns to estimate ({needed[0]:,}). Use more rows or fewer terms."
+            f"There are fewer rows ({count[0]:,.0f}) than columns to estimate ({needed[0]:,}). "
+            "Use more rows or fewer terms."
         )
     kept = estimates.kept & fitted[:, None]
     figures = {}
@@ -157,7 +159,8 @@ def classical(result: Solved, absorbed: Array | int = 0) -> Model:
         explained, left, instruments, rank = estimates.first_stage.T
         if not moments.groups and np.isnan(explained[0]):
             raise DataError(
-                "The instruments do not identify the endogenous terms. Give at least as many, each related to them and not collinear."
+                "The instruments do not identify the endogenous terms. "
+                "Give at least as many, each related to them and not collinear."
             )
         figures["first_stage_f"] = explained / instruments / (left / (count - rank - absorbed))
         fitted &= ~np.isnan(explained)

@@ -137,7 +137,7 @@ class Locator:
         return located
 
     def _absorb(self, located: Located, rows: Rows) -> None:
-        model, probe = self.model, 0.0
+        model = self.model
         located.levels = [
             effect.find(located.group, [rows.keys[key] for key in keys])
             for effect, keys in zip(model.effects, model.design.effects, strict=True)
@@ -157,6 +157,7 @@ class Locator:
             matrix[-1, span] = means[:, -1]
         located.entries, located.matrix, located.base = list(enumerate(matrix[:-1])), matrix[:-1], matrix[-1]
         if self._is_new_data:
+            probe = np.zeros(len(rows))
             for effect, level in zip(model.effects, located.levels, strict=True):
                 located.known &= level >= 0
                 probe += effect.probe.take(level)

@@ -47,7 +47,8 @@ def merged(models: Sequence[Model]) -> Model:
     origins = [origin for model in models for origin in model.origins]
     if len(set(origins)) < len(origins):
         raise UsageError(
-            "The same model is given twice, or is already part of another, so its rows would count twice. Give each once."
+            "The same model is given twice, or is already part of another, so its rows would count twice. "
+            "Give each once."
         )
     for model in models:
         model.design.spec.require_only(

@@ -81,7 +81,8 @@ def _robust_meat(scan: Scan, model: Model, basis: Array, plan: InDatabase | None
     if plan is None and (undefined := moments.tally[DROPPED] > 0).any():
         if not model.moments.groups and model.figures["df_resid"][0] > 0:
             raise DataError(
-                f"{model.design.spec.vcov} is undefined here, because some rows have leverage 1, as does the only row of "
+                f"{model.design.spec.vcov} is undefined here, because some rows have leverage 1, as does the only row "
+                "of "
                 "a level. Use HC1, or leave those rows out."
             )
         meat[undefined] = np.nan
@@ -182,7 +183,8 @@ def _clustered_meat(scan: Scan, model: Model, basis: Array, plan: InDatabase | N
         least = np.minimum(least, count)
     if not model.moments.groups and least[0] < 2:
         raise DataError(
-            "There is only one cluster, so clustered errors are undefined. Cluster on another column, or use vcov='HC1'."
+            "There is only one cluster, so clustered errors are undefined. "
+            "Cluster on another column, or use vcov='HC1'."
         )
     rows = model.moments.tally[COUNT]
     return meat * ((rows - 1) / (rows - _parameters(model, sums.spans)))[:, None, None], least

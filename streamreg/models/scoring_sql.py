@@ -50,7 +50,10 @@ def residual_sql(model: Model, compiler: Compiler) -> str:
             ]
             coef = f"CASE {' '.join(cases)} END"
         terms.append(f"{coef} * ({value} - {number(center)})" if center else f"{coef} * {value}")
-    return f"({compiler.number(design.response)} - {number(model.center[0, design.response_atom])}) - {chained('+', terms)}"
+    return (
+        f"({compiler.number(design.response)} - {number(model.center[0, design.response_atom])}) - "
+        f"{chained('+', terms)}"
+    )
 
 
 class _Scorer:
@@ -66,7 +69,7 @@ class _Scorer:
             *((expr, take(column, group)) for expr, column in zip(model.design.by, model.moments.groups, strict=True)),
             *keys,
         ]
-        used = values.any(axis=1)
+        used = np.asarray(values.any(axis=1))
         used[0] = True
         if not keys:
             return [dialect.number(row[0]) if each else None for row, each in zip(values, used, strict=True)]
@@ -127,7 +130,7 @@ class _Scorer:
             ]
             add(self._joined(group, levels, matrix[group, start + cell].T), value)
         weights, probes = [], []
-        for effect, keys in zip(model.effects, design.effects, strict=True):
+        for effect, effect_keys in zip(model.effects, design.effects, strict=True):
             index = np.flatnonzero(model.fitted[effect.group])
             group, means = effect.group[index], effect.means[index].T
             share = -np.einsum(
@@ -136,7 +139,9 @@ class _Scorer:
                 matrix[0 if len(model) == 1 else group],
             )
             share[0] += means[-1]
-            levels = [(design.keys[key], take(values, index)) for key, values in zip(keys, effect.keys, strict=True)]
+            levels = [
+                (design.keys[key], take(values, index)) for key, values in zip(effect_keys, effect.keys, strict=True)
+            ]
             *factors, weight, probe = self._joined(
                 group, levels, np.vstack([share, effect.weight[index], effect.probe[index]])
             )
@@ -234,7 +239,8 @@ def scoring_select(wish: Wish, binding: Binding, dialect: Dialect, relation: str
     columns = _on_scale(wish, compiler, columns, correction)
     if binding.observed is not None:
         columns.append(
-            f"CASE WHEN {_present(compiler, list(column_names(binding.observed)))} THEN {compiler.number(binding.observed)} END - {columns[0]}"
+            f"CASE WHEN {_present(compiler, list(column_names(binding.observed)))} THEN "
+            f"{compiler.number(binding.observed)} END - {columns[0]}"
         )
     outputs = [
         f"CASE WHEN {chained('AND', usable)}\n    THEN {sql} END AS {dialect.quote(name)}"

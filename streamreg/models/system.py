@@ -99,7 +99,7 @@ class System:
         return {key: self.columns.codes(key, self.moments.levels[key]) for key in self.columns.levels}
 
     def placed(self, keys: KeySet, table: KeySet, cells: Array) -> tuple[Array, Array]:
-        """For the blocks that have these keys: their atoms, and their column (blocks, cells) in each cell of a table."""
+        """For the blocks with these keys: their atoms, and their column (blocks, cells) in each cell of a table."""
         columns, blocks = self.columns, self.columns.design.blocks
         codes = {key: self._level_positions[key][cells[1 + table.index(key)]] for key in keys}
         positions = self._blocks[keys]

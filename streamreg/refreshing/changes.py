@@ -51,7 +51,8 @@ class Changes:
             for what, units in counts
         )
         lines = [
-            f"{'Built' if self.rebuilt else 'Refreshed'}: {found or 'no partition changed'}; {self.rows_read:,} rows read."
+            f"{'Built' if self.rebuilt else 'Refreshed'}: {found or 'no partition changed'}; {self.rows_read:,} rows "
+            "read."
         ]
         if self.largest_move:
             lines.append(f"The largest move of a coefficient is {number(self.largest_move, 3)} standard errors.")

@@ -44,7 +44,7 @@ def _differing(old: Moments, new: Moments) -> set[Any]:
         return replace(moments, tables=tables, tally=moments.tally * sign)
 
     difference, size = merge([signed(old, -1), new]), merge([signed(old, 1, True), signed(new, 1, True)])
-    differs = (np.abs(difference.tally) > _SAME * np.abs(size.tally)).any(axis=0)
+    differs = np.asarray((np.abs(difference.tally) > _SAME * np.abs(size.tally)).any(axis=0))
     base = size.layout.tables[()]
     lengths = np.sqrt(size.tables[()].products[0, base.squares])
     for keys, sums in difference.tables.items():
@@ -125,7 +125,7 @@ def refreshed(
         list(before.model.design.inputs.items()) != list(design.inputs.items()) or before.history.by_file != by_file
     ):
         before = None
-    old = before and before.history
+    old, previous = (None, None) if before is None else (before.history, before.model)
     stored = {} if old is None else dict(zip(old.units.to_pylist(), old.fingerprints.to_pylist(), strict=True))
     survey = survey_files(scan, stored) if by_file else survey_partitions(scan, stored, old, lookback)
     history, changed = _updated(
@@ -143,7 +143,6 @@ def refreshed(
         rows_read += rescan.ledger.rows
     else:
         model = replace(from_moments(design, history.current()), strategy="refresh")
-    previous = before and before.model
     if previous is not None and model is not previous:
         model = replace(model, origins=previous.origins)
     references = reference_changes(previous, model)

@@ -149,7 +149,8 @@ def survey_partitions(
     table = scan.source
     if not scan.design.spec.partition:
         raise UsageError(
-            "refresh needs `partition`, a column or expression such as day, unless the source is a set of Parquet or CSV files."
+            "refresh needs `partition`, a column or expression such as day, unless the source is a set of Parquet or "
+            "CSV files."
         )
     if not (isinstance(table, SqlTable) and table.database.dialect.tested):
         return _read_whole(scan)

@@ -281,7 +281,7 @@ class GroupedFit(Fitted, Mapping[Any, Fit]):
     def submodel(self, formula: str) -> "GroupedFit":
         return GroupedFit(submodel(self._model, formula))
 
-    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
 
 def wrap(model: Model, history: History | None = None) -> Fit | GroupedFit:

@@ -19,7 +19,8 @@ def rolling(current: Model, history: History | None, window: int | None, level: 
         raise UsageError("This model has no partitions. Build it with `refresh`.")
     if current.design.effects:
         raise UsageError(
-            "Coefficients over time cannot be combined with fixed effects, which do not add up across partitions. Enter them with C()."
+            "Coefficients over time cannot be combined with fixed effects, which do not add up across partitions. "
+            "Enter them with C()."
         )
     require_count("window", window)
     ends, series = history.over_time(window)

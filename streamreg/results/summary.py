@@ -113,7 +113,8 @@ def _figure_lines(model: Model, level: float) -> list[str]:
         [
             (
                 "sigma",
-                f"σ {{}} ({level * 100:g}% interval {shown['sigma_low']} to {shown['sigma_high']}) on {shown['df_resid']} degrees of freedom",
+                f"σ {{}} ({level * 100:g}% interval {shown['sigma_low']} to {shown['sigma_high']}) on "
+                f"{shown['df_resid']} degrees of freedom",
             )
         ],
         [("r2", "R² {}" if is_centred else "R² (uncentred) {}"), ("adj_r2", "adjusted {}"), ("r2_within", "within {}")],
@@ -186,6 +187,7 @@ def summarise(model: Model, level: float = 0.95, grouped: bool = False) -> Summa
     named = set(tables.references(model)) - {None}
     if named and len(model) > 1:
         more.append(
-            f"Reference levels: {named.pop() if len(named) == 1 else 'they differ by group; see `reference` in glance()'}"
+            "Reference levels: "
+            f"{named.pop() if len(named) == 1 else 'they differ by group; see `reference` in glance()'}"
         )
     return Summary(lines, *coefficient_cells(model, level), more + notes(model))

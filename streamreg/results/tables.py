@@ -136,7 +136,7 @@ def effects(model: Model) -> pa.Table:
     """Only sums of one level from each effect are estimable, so later effects are set to zero at their first level."""
     design, width = model.design, model.coef.shape[1]
     moved = model.center[:, design.response_atom] - (model.column_center * model.coef).sum(axis=1)
-    parts = []
+    parts: list[pa.Table] = []
     for effect, keys in reversed(list(zip(model.effects, design.effects, strict=True))):
         order = sort_order([to_arrow(effect.group), *effect.keys])
         group = effect.group[order]

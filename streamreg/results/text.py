@@ -84,4 +84,5 @@ def as_html(cells: Grid, numeric: Sequence[bool]) -> str:
             + "</tr>"
         )
 
-    return f"<table><thead>{line(cells[0], 'th')}</thead><tbody>{''.join(line(row, 'td') for row in cells[1:])}</tbody></table>"
+    body = "".join(line(row, "td") for row in cells[1:])
+    return f"<table><thead>{line(cells[0], 'th')}</thead><tbody>{body}</tbody></table>"

@@ -16,7 +16,7 @@ class CrossValidation:
         self._validated = validated
         self._mse = validated.errors.sum(axis=0) / validated.weights.sum()
         self.fit = Fit(validated.model)
-        self.path = validated.path and PenaltyPath(validated.path)
+        self.path = None if validated.path is None else PenaltyPath(validated.path)
         self.best: Fit = self.fit if self.path is None else self.path[int(self._mse.argmin())]
         self.mse = float(self._mse.min())
 

@@ -44,7 +44,7 @@ class Reducer(Protocol[Result_co]):
 
 def wanted_by(spec: Spec) -> Wanted:
     def names_in(*options: str | None) -> set[str]:
-        found = set()
+        found: set[str] = set()
         for option in filter(None, options):
             with suppress(FormulaError):  # it may yet be the odd name of a column
                 found.update(column_names(parse_option(option)))

@@ -15,7 +15,8 @@ from threadpoolctl import ThreadpoolController
 
 from streamreg.sources.base import Batches, runs_of
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _POLL_SECONDS = 0.05
 _blas_lock = threading.Lock()
 _blas_users: list[Any] = []

@@ -70,7 +70,8 @@ class AlchemySink(Sink):
         with driver_errors(self._url, "connect to", OutputError):
             # On MySQL, creating a table would commit whatever the user's own connection has open.
             is_theirs = isinstance(target, sa.Connection) and target.dialect.name not in _MYSQL
-            self._connection: Any = target if is_theirs else self._cleanup.enter_context(target.engine.connect())
+            connection: Any = target if is_theirs else self._cleanup.enter_context(target.engine.connect())
+            self._connection: sa.Connection = connection
             self._is_idle = not self._connection.in_transaction()
         self._dialect = dialect_of(self._connection)
 
@@ -206,7 +207,7 @@ class AlchemySink(Sink):
                 if (
                     name is not None
                     and is_append
-                    and "ENGINE=InnoDB" in run(connection, f"SHOW CREATE TABLE {sql(name)}").one()[1]
+                    and "ENGINE=InnoDB" in run(connection, f"SHOW CREATE TABLE {sql(name)}").scalars(1).one()
                 ):
                     appends.append((name, delivery))
                     continue

@@ -65,5 +65,6 @@ def check_appendable(delivery: Delivery, columns: dict[str, Kind]) -> None:
         has_fractions = pa.types.is_floating(field.type) or getattr(field.type, "scale", 0) > 0
         if {Kind.INTEGER: has_fractions, Kind.DATE: pa.types.is_timestamp(field.type)}.get(kinds[fold(field.name)]):
             raise OutputError(
-                f"Cannot append to {table}: its column {field.name!r} would round {field.type} values. Widen that column, or replace the table."
+                f"Cannot append to {table}: its column {field.name!r} would round {field.type} values. "
+                "Widen that column, or replace the table."
             )

@@ -71,7 +71,8 @@ class DuckSink(Sink):
     def create_view(self, name: TableName, select: str, if_exists: str) -> None:
         with self._transaction():
             self._connection.execute(
-                f"CREATE OR REPLACE VIEW {quoted_name(DUCKDB, self.existing(name, if_exists, True) or name)} AS {select}"
+                f"CREATE OR REPLACE VIEW {quoted_name(DUCKDB, self.existing(name, if_exists, True) or name)} AS "
+                f"{select}"
             )
 
     def close(self) -> None:

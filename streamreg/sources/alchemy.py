@@ -163,7 +163,8 @@ class AlchemyDatabase(Database):
         wider = driver_types.widened(field)
         if wider is None or (field.name not in request.exact and wider.type == pa.string()):
             return DataError(
-                f"Column {field.name!r} has the value {value!r}, which is no {field.type}. Correct it, or leave it out with `where`."
+                f"Column {field.name!r} has the value {value!r}, which is no {field.type}. "
+                "Correct it, or leave it out with `where`."
             )
         table.schema = table.schema.set(table.schema.names.index(field.name), wider)
         return RestartError(

@@ -89,7 +89,8 @@ class CsvColumn:
             differing = pc.not_equal(self.spelling.read(self._sample), rivals[0].read(self._sample))
             value = (self._sample.filter(differing) or self._sample.drop_null())[0].as_py()
             raise DataError(
-                f"Column {self.name!r} has values such as {value!r}, which can be read in two ways. Give {' or '.join(ways)}."
+                f"Column {self.name!r} has values such as {value!r}, which can be read in two ways. "
+                f"Give {' or '.join(ways)}."
             )
 
     def read(self, cells: pa.Array, exact: bool, coded: bool, is_used: bool) -> pa.Array:
@@ -115,7 +116,8 @@ class CsvColumn:
             if as_number:
                 raise TextAsNumberError(self.name, offender.as_py())
             raise DataError(
-                f"Column {self.name!r} has the value {offender.as_py()!r}, unlike its others ({spelling.name}). Correct it."
+                f"Column {self.name!r} has the value {offender.as_py()!r}, unlike its others ({spelling.name}). "
+                "Correct it."
             )
         raise RestartError(f"The type of column {self.name!r} changes late in the file.")
 

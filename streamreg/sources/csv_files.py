@@ -55,7 +55,7 @@ class CsvFiles(Source):
                 column.limit_decimals(".")
 
     @property
-    def schema(self) -> pa.Schema:  # type: ignore[override]
+    def schema(self) -> pa.Schema:
         return pa.schema([(column.name, column.spelling.type) for column in self._columns])
 
     def guessed(self) -> list[str]:
@@ -99,10 +99,15 @@ class CsvFiles(Source):
 
     def _read(self, path: str, columns: list[CsvColumn], request: Request) -> Batches:
         direct = {
-            column for column in columns
-            if column.is_numeric and column.name not in request.exact and not column.needs_care
-            and len(column.decimals) == 1 and column.decimals == self._decimal_marks(columns) and not self._options.missing
-        }  # fmt: skip
+            column
+            for column in columns
+            if column.is_numeric
+            and column.name not in request.exact
+            and not column.needs_care
+            and len(column.decimals) == 1
+            and column.decimals == self._decimal_marks(columns)
+            and not self._options.missing
+        }
         for batch in self._cells(path, columns, direct, request):
             arrays = []
             for column, cells in zip(columns, batch.columns, strict=False):
@@ -197,7 +202,8 @@ class CsvFiles(Source):
             ]
             if numbers and 2 * sum(numbers) >= len(numbers):
                 raise SourceError(
-                    f"{path} has a quote before {first[:40]!r} that seems to swallow the rows after it. Correct it; or give "
+                    f"{path} has a quote before {first[:40]!r} that seems to swallow the rows after it. "
+                    "Correct it; or give "
                     "quote='' if the file does not use quotes, or quote='\"' if that cell is right."
                 )
 
@@ -235,7 +241,8 @@ def _refuse_total(path: str, label: Any, layout: CsvLayout) -> None:
     text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
     if fold(text).rstrip(":") in _TOTALS and all(row[0] != text for row in layout.sample[:-1]):
         raise SourceError(
-            f"The last row of {path} starts with {text!r}, so it seems to sum the others. Delete it, or rename it if it is data."
+            f"The last row of {path} starts with {text!r}, so it seems to sum the others. "
+            "Delete it, or rename it if it is data."
         )
 
 

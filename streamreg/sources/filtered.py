@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -46,7 +46,7 @@ class Filtered(Source):
             self._engine.execute("SET GLOBAL TimeZone = 'UTC'")
 
     @property
-    def schema(self) -> pa.Schema:  # type: ignore[override]
+    def schema(self) -> pa.Schema:
         return self._source.schema
 
     def _passing(self, batches: list[pa.RecordBatch]) -> Array:
@@ -63,7 +63,7 @@ class Filtered(Source):
     def parts(self, request: Request) -> list[Batches]:
         if self._source.repeatable and self._source.cheap_to_read and not request.ordered:
             tested = self._source.parts(replace(request, columns=self._tested, exact=frozenset(self._tested)))
-            masked = map(self._tested_ahead, tested, self._source.parts(request))
+            masked: Iterable[Masked] = map(self._tested_ahead, tested, self._source.parts(request))
         else:
             columns = list(dict.fromkeys([*request.columns, *self._tested]))
             wider = replace(request, columns=columns, exact=request.exact.union(self._tested))

@@ -52,7 +52,9 @@ def _postgresql(connection: sa.Connection, undo: ExitStack, is_idle: bool) -> bo
 
 
 def _mysql(connection: sa.Connection, undo: ExitStack, is_idle: bool) -> bool:
-    zone, timeout = run(connection, "SELECT @@session.time_zone, @@session.net_write_timeout").one()
+    zone, timeout = (
+        run(connection, f"SELECT @@session.{name}").scalar() for name in ("time_zone", "net_write_timeout")
+    )
     undo.callback(run, connection, f"SET SESSION time_zone = '{zone}', net_write_timeout = {timeout}")
     # The server drops a reader that pauses for longer than the timeout.
     run(connection, "SET SESSION time_zone = '+00:00', net_write_timeout = 86400")

@@ -24,6 +24,7 @@ def _backslashed(opening: str, quote: str) -> Callable[[str], str]:
     return write
 
 
+_standard_name = _enclosed('"', '"')
 _standard_text = _enclosed("'", "'")
 
 
@@ -48,7 +49,7 @@ class Dialect:
 
     name: str
     tested: bool = False  # run against a real server
-    quote: Callable[[str], str] = _enclosed('"', '"')
+    quote: Callable[[str], str] = _standard_name
     text: Callable[[str], str] = _standard_text
     double: str = "DOUBLE PRECISION"
     ln: str = "LN"

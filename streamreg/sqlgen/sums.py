@@ -65,7 +65,10 @@ class SumQueries:
         names = [f"k{position}" for position in range(len(keys))]
         inner = {**dict(zip(names, map(self.compiler.key, keys), strict=True)), **inner}
         rows = ",\n         ".join(f"{sql} AS {name}" for name, sql in inner.items()) or "1 AS one"
-        sql = f"SELECT {', '.join([*names, *outputs.values()])}\nFROM (\n  SELECT {rows}\n  FROM {self.from_clause(*conditions)}\n) AS r"
+        sql = (
+            f"SELECT {', '.join([*names, *outputs.values()])}\nFROM (\n  SELECT {rows}\n  FROM "
+            f"{self.from_clause(*conditions)}\n) AS r"
+        )
         return Query(sql + (f"\nGROUP BY {', '.join(names)}" if names else ""), keys, list(outputs))
 
     def _complete(self) -> list[str | None]:

@@ -1,4 +1,4 @@
-"""Covariances as roots: V = root diag(signs) root'. Unlike V itself, a root keeps its digits when X is ill-conditioned."""
+"""Covariances as roots: V = root diag(signs) root'. Unlike V, a root keeps its digits when X is ill-conditioned."""
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def clipped_root(root: Array, signs: Array) -> Array:
     clipped = (
         np.take_along_axis(vectors, np.argsort(order, axis=1), axis=1) * np.sqrt(np.maximum(values, 0))[:, None, :]
     )
-    return clipped * root.any(axis=2)[:, :, None]
+    return clipped * root.any(axis=2, keepdims=True)
 
 
 def wald(values: Array, root: Array, signs: Array, tested: Array) -> Array:

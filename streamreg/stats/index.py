@@ -74,7 +74,7 @@ class IntIndex:
         low, high = int(self.values.min()), int(self.values.max())
         if 0 <= low <= high - low + 1024:
             low = 0
-        if high - low < max(_DIRECT_SPAN, 8 * len(self.values)) and -(2**62) < low and high < 2**62:
+        if high - low < max(_DIRECT_SPAN, 8 * len(self.values)) and low > -(2**62) and high < 2**62:
             self._origin, size = low, 2 * (high - low) + 2
         else:
             self._origin, size = None, 4 << len(self.values).bit_length()

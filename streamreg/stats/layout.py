@@ -51,7 +51,7 @@ class Pairs:
 
     @cached_property
     def _runs(self) -> list[tuple[int, slice, slice]]:
-        """Stretches of pairs that share their left atom and have neighbouring right ones: that atom, those, the pairs."""
+        """Stretches of pairs with one left atom and neighbouring right ones: that atom, those, and the pairs."""
         breaks = [0, *(np.flatnonzero((np.diff(self.right) != 1) | (np.diff(self.left) != 0)) + 1).tolist(), len(self)]
         return [
             (int(self.left[first]), slice(int(self.right[first]), int(self.right[stop - 1]) + 1), slice(first, stop))

@@ -56,7 +56,8 @@ def replacing(path: str, durable: bool = True) -> Iterator[BinaryIO]:
         os.replace(temporary, os.path.join(folder, name))
     except OSError as error:
         raise OutputError(
-            f"Cannot write {path}: {error.strerror or error}. Any earlier file is unchanged; free some space or choose another path."
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Any earlier file is unchanged; free some space or choose another path."
         ) from None
     finally:
         with suppress(OSError):

@@ -115,9 +115,14 @@ def _model(tree: dict[str, Any]) -> Model:
         all(isinstance(each, pa.Array) for each in levels.values()),
     )
     model = Model(
-        Columns.with_levels(design, moments, levels), moments, **tree["estimates"], figures=tree["figures"], effects=effects,
-        strategy=str(tree["strategy"]), origins=tuple(map(str, tree["origins"])),
-    )  # fmt: skip
+        Columns.with_levels(design, moments, levels),
+        moments,
+        **tree["estimates"],
+        figures=tree["figures"],
+        effects=effects,
+        strategy=str(tree["strategy"]),
+        origins=tuple(map(str, tree["origins"])),
+    )
     size, width = len(moments), model.columns.regressor_count
     _require(
         _is(model.center, float, size, len(design.atoms)),
