@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from functools import cache
+from importlib import import_module
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -186,8 +188,24 @@ def duckreg(source, formula):
 def read_only(source):
     import pyarrow.dataset
 
-    for _ in pyarrow.dataset.dataset(source).to_batches():
+    for _ in pyarrow.dataset.dataset(source, format="csv" if source.endswith(".csv") else "parquet").to_batches():
         pass
+    return []
+
+
+@cache
+def _loaded(source, library):
+    return import_module(library).read_parquet(source)
+
+
+def streamreg_frame(source, formula, library):
+    return streamreg(_loaded(source, library), formula)
+
+
+def report(source, model, output):
+    import streamreg as sr
+
+    sr.report(sr.load(model), source, output)
     return []
 
 

@@ -5,6 +5,8 @@ import sqlite3
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 FOLDER = Path(os.environ.get("STREAMREG_BENCH_DATA", Path(__file__).parent / "data"))
 
@@ -28,7 +30,7 @@ def names(count):
 def select(rows, width, extra=(), signal="0", column=normal, first=0, outputs="*"):
     """Regressors x1.., the `extra` columns, and a response that has `signal` added."""
     columns = [*(f"{column(at)} AS {name}" for at, name in enumerate(names(width), 1)), *extra]
-    linear = " + ".join(f"{(at % 5 - 1.5) / 2}e0 * {name}" for at, name in enumerate(names(width)))
+    linear = " + ".join(f"{(at % 5 - 1.5) / 2}e0 * {name}" for at, name in enumerate(names(width)[:100]))
     inner = f"SELECT i, {', '.join(columns)} FROM range({first}, {first + rows}) t(i)"
     return f"SELECT {outputs} FROM (SELECT * EXCLUDE (i), 1 + {linear} + {signal} + {normal(0)} AS y FROM ({inner}))"
 
@@ -56,6 +58,11 @@ TABLES = {
     "panel": _panel(10_000_000, 100_000, 200),
     "big_panel": _panel(20_000_000, 1_000_000, 100_000),
     "logit": select(10_000_000, 10, outputs="* REPLACE ((y > 2 * sin(1e6 * x1))::INT AS y)"),
+    "thousand_columns": select(100_000, 1000, column=lambda at: uniform(500 + at)),
+    "long_text": select(10_000_000, 5, [f"repeat(md5({level(1, 300)}::TEXT), 4) AS a"]),
+    "decimals": select(10_000_000, 10, outputs="COLUMNS(*)::DECIMAL(12, 3)"),
+    "mostly_null": select(20_000_000, 10, outputs="* REPLACE (if(x1 > 1.3, x2, NULL) AS x2)"),
+    "five_million": select(5_000_000, 10),
     "small": select(1000, 10),
     "million": select(1_000_000, 10),
     "two_million": select(2_000_000, 10),
@@ -73,8 +80,26 @@ def _built(name, build):
     return str(path)
 
 
-def parquet(table):
-    return _built(f"{table}.parquet", lambda path: duckdb.sql(f"COPY ({TABLES[table]}) TO '{path}'"))
+def parquet(table, variant="", options=""):
+    return _built(
+        f"{table}{variant}.parquet",
+        lambda path: duckdb.sql(f"COPY ({TABLES[table]}) TO '{path}' (FORMAT parquet{options})"),
+    )
+
+
+def small_files():
+    def build(folder):
+        folder.mkdir()
+        for part, batch in enumerate(duckdb.sql(TABLES["five_million"]).to_arrow_table().to_batches(1000)):
+            pq.write_table(pa.table(batch), folder / f"{part:04}.parquet")
+
+    return _built("small_files", build)
+
+
+def one_row_group():
+    return _built(
+        "one_row_group.parquet", lambda path: pq.write_table(pq.read_table(parquet("tall")), path, row_group_size=10**8)
+    )
 
 
 def csv(table):

@@ -299,6 +299,38 @@ def refresh_postgresql_verified():
         yield _refreshing(server.url, 50, stored, 3, partition="day", table="t")
 
 
+def shapes():
+    """Inputs that nothing was tuned to, each beside the time that pyarrow takes only to read it."""
+    sources = {
+        "100,000 x 1,000": data.parquet("thousand_columns"),
+        "5,000 files of 1,000 x 10": data.small_files(),
+        "tall in one row group": data.one_row_group(),
+        "tall, zstd": data.parquet("tall", "_zstd", ", COMPRESSION zstd"),
+        "10M x 5, 300 levels of 128 characters": data.parquet("long_text"),
+        "10M x 10 decimals": data.parquet("decimals"),
+        "tall, 90% NULL in one column": data.parquet("mostly_null"),
+        "5M x 10 CSV": data.csv("five_million"),
+    }
+    for label, path in sources.items():
+        yield [ours(path, "y ~ .", label), entry("reading only", "read_only", path)]
+
+
+def interfaces():
+    path, model = data.parquet("tall"), str(data.FOLDER / "tall.sreg")
+    sr.fit(formula(10), path).save(model)
+    yield [
+        ours(path, formula(10), "tall from Parquet"),
+        entry("by the command", "process", "-m", "streamreg", "fit", formula(10), path),
+        *(
+            entry(f"from a loaded {name} frame", "streamreg_frame", path, formula(10), name)
+            for name in ("pandas", "polars")
+        ),
+        ours(path, formula(10), "with HC3", vcov="HC3"),
+        ours(path, "y ~ x3 + x4 + x5 | x1 ~ I(x1 + x2)", "with an instrument", compared=False),
+        entry("its report", "report", path, model, str(data.FOLDER / "report.html")),
+    ]
+
+
 def _on_spark(table, width):
     path = data.parquet(table)
     return [
@@ -322,5 +354,6 @@ WORKLOADS = {
         command_csv, command_duckdb, command_help, postgresql, mariadb, sqlite, discrete_duckdb, discrete_parquet,
         scoring, panel, panel_two_effects, panel_million_levels, groups, lasso_cv, logit, refresh_files,
         refresh_duckdb_lookback, refresh_duckdb_verified, refresh_postgresql_verified, spark_tall, spark_wide,
+        shapes, interfaces,
     )
 }  # fmt: skip

@@ -133,13 +133,18 @@ def test_the_warehouse_commands(ok, database):
     assert json.loads(ok(*refresh))["changes"]["added"] == list(range(2000, 2008))
     database.sql("DELETE FROM t WHERE year = 2000")
     assert json.loads(ok(*refresh))["changes"]["removed"] == [2000]
-    assert database.sql("SELECT n FROM streamreg_statistics ORDER BY run_at").n.tolist() == [
+    assert database.sql("SELECT n FROM r_statistics ORDER BY run_at").n.tolist() == [
         600,
         (FRAME.year > 2000).sum(),
     ]
     assert len(table(ok("show", "r.sreg", "rolling", "--window", "6", "--format", "csv"))) == 8
     ok("export", "r.sreg", url, "--table", "t", "--view", "scored")
     assert database.sql("SELECT * FROM scored").equals(database.sql(ok("export", "r.sreg", url, "--table", "t")))
+    assert list(database.sql(ok("export", "r.sreg", url, "--table", "t", "--keep", "A"))) == [
+        "a",
+        "prediction",
+        "residual",
+    ]
     assert len(database.sql(ok("sql", "y ~ x + a", url, "--table", "t").split(";")[0])) == 3
 
 

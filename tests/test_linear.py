@@ -159,6 +159,7 @@ def test_a_group_without_rows_or_clusters_stops_no_other():
         assert np.isnan(fits["south"].se["x"])
         assert fits["west"].se["x"] == approx(sr.fit(formula, frame[frame.a == "west"], cluster="firm").se["x"])
         assert "3 groups by a" in str(fits)
+        assert "only one cluster" in str(fits)
 
 
 def test_clusters_past_the_budget_spill(monkeypatch):

@@ -211,3 +211,12 @@ def test_sqlite_timestamps_go_by_day_in_a_query_too(open_store, path):
     assert (
         sr.refresh(path, FORMULA, database.source, query="SELECT * FROM t", partition="at", window=2).fit.n == 24 + 16
     )
+
+
+def test_a_change_of_window_is_reported(path):
+    assert "Window: the last 3 partitions, 7 to 9" in str(
+        sr.refresh(path, FORMULA, FRAME, partition="day", window=3).fit
+    )
+    result = sr.refresh(path, FORMULA, FRAME, partition="day")
+    assert (result.fit.n, result.changes.window) == (400, (3, None))
+    assert "changed from 3 to all" in str(result.changes)

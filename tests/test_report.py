@@ -26,6 +26,7 @@ def test_figures_match_statsmodels(store):
     top = np.argsort(-influence.cooks_distance[0])[:10]
     assert found.influence["cooks_distance"].to_pylist() == approx(influence.cooks_distance[0][top])
     assert found.influence["leverage"].to_pylist() == approx(influence.hat_matrix_diag[top])
+    assert found.influence["p"].to_pylist() == FRAME.p[top].tolist()
     assert found.influence["a"].to_pylist() == FRAME.a[top].tolist()
 
 
@@ -47,6 +48,7 @@ def test_the_plots_count_every_row():
         (lambda _: sr.fit("y ~ 1", FRAME), "accounts for 0.0%"),
         (lambda _: sr.fit("y ~ x | firm + year | d ~ z", FRAME, weights="w"), "no leverage"),
         (lambda _: sr.fit_by("y ~ x | b", FRAME, "a", cluster="firm"), "x by group"),
+        (lambda _: sr.fit_by("log(p) ~ log(w)", FRAME, "a"), "the groups range from"),
         (lambda _: sr.fit_by("y ~ x", FRAME, ["firm", "f"]), "largest of"),
         (lambda _: sr.cross_validate("y ~ x", FRAME, penalty="ridge", fold_key="firm").best, "Ridge"),
         (lambda path: sr.refresh(path, "y ~ x + a", FRAME, partition="year", window=3, by="b").fit, "x over time"),

@@ -80,7 +80,8 @@ def cross_validate(scan: Scan, count: int, seed: int, penalty: Penalty | None) -
     if any(lacking):
         warnings.warn(
             f"In {sum(lacking)} folds the other rows cannot estimate every coefficient, as when a level lies in one "
-            "fold. "
-            "Those coefficients were taken as zero there.", StreamregWarning, stacklevel=3,
-        )  # fmt: skip
+            "fold. Those coefficients were taken as zero there.",
+            StreamregWarning,
+            stacklevel=3,
+        )
     return Validated(model, path, np.array(errors), weights)

@@ -42,7 +42,7 @@ def _stored(path: str, spec: Spec, selection: str) -> Stored:
         history.selection != selection and "`table`, `query`, `where` or the CSV options"
     )
     if difference:
-        raise ModelFileError(f"{path} and this run differ in {difference}. {_REBUILD}")
+        raise ModelFileError(f"{path} and this run differ in {difference}. Give the file's options. {_REBUILD}")
     return Stored(model, history)
 
 

@@ -15,7 +15,7 @@ from streamreg.arrays import take, texts
 from streamreg.errors import OutputError, UsageError
 from streamreg.formula.expr import column_names
 from streamreg.formula.kinds import Kind
-from streamreg.formula.spec import choice
+from streamreg.formula.spec import choice, name_tuple
 from streamreg.models.prediction import Wish, required_inputs
 from streamreg.models.scoring_sql import scoring_select
 from streamreg.names import fold
@@ -173,6 +173,7 @@ def scoring_sql(
     level: float = 0.95,
     scale: str = "response",
     prefix: str = "",
+    keep: str | Sequence[str] | None = None,
 ) -> str:
     """A SELECT that gives what `predict` gives, inside the database.
 
@@ -193,18 +194,20 @@ def scoring_sql(
             *(name for expr in (*design.by, design.weights) if expr for name in column_names(expr)),
         }
         columns: list[tuple[str, Kind]] = [(name, kind) for name, kind in design.inputs.items() if name in needed]
+        relation = relation_sql(chosen, split_name(table) if table else None, query, where)
         return scoring_select(
-            wish, wish.bound(columns), chosen, relation_sql(chosen, split_name(table) if table else None, query, where)
+            wish, wish.bound(columns), chosen, relation, None if keep is None else name_tuple("keep", keep)
         )
     with closing(open_for(wish, source, reading)) as opened:
-        return _scoring_sql(wish, opened)
+        return _scoring_sql(wish, opened, keep)
 
 
-def _scoring_sql(wish: Wish, opened: Source) -> str:
+def _scoring_sql(wish: Wish, opened: Source, keep: str | Sequence[str] | None) -> str:
     if (table := opened.as_sql()) is None:
         raise UsageError("Scoring SQL needs a database or Parquet files as the source. For other rows, use `predict`.")
+    binding, kept = bound_to(wish, table.schema, keep)
     return scoring_select(
-        wish, bound_to(wish, table.schema)[0], named_dialect(table.database.dialect.name), table.relation
+        wish, binding, named_dialect(table.database.dialect.name), table.relation, None if keep is None else kept
     )
 
 
@@ -221,11 +224,12 @@ def create_view(
     level: float = 0.95,
     scale: str = "response",
     prefix: str = "",
+    keep: str | Sequence[str] | None = None,
 ) -> None:
     """Create a view of `scoring_sql`. One that exists is an error, unless `if_exists` is "replace"."""
     wish, if_exists = Wish(model_of(fit), interval, level, scale, prefix), choice("if_exists", if_exists, IF_EXISTS[:2])
     with closing(open_for(wish, database, Reading.of({"table": table, "query": query, "where": where}))) as opened:
         _refuse_own_input(opened, database, database, split_name(view))
-        select = _scoring_sql(wish, opened)
+        select = _scoring_sql(wish, opened, keep)
     with open_sink(database) as sink:
         sink.create_view(split_name(view), select, if_exists)

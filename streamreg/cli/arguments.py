@@ -98,7 +98,7 @@ def _printing(parser: argparse.ArgumentParser, save: bool = False, results: str 
         group.add_argument(
             "--results", metavar="DATABASE", help="write the tables NAME_coefficients and NAME_statistics there"
         )
-        group.add_argument("--results-name", metavar="NAME", default="streamreg", help="default: streamreg")
+        group.add_argument("--results-name", metavar="NAME", help="default: the model file's name, else streamreg")
         group.add_argument(
             "--if-exists",
             choices=["error", "replace", "append"],
@@ -117,6 +117,13 @@ def _scoring(parser: argparse.ArgumentParser) -> None:
         choices=["response", "link", "original"],
         default="response",
         help="link: a GLM's linear predictor; original: y from log(y)",
+    )
+    parser.add_argument(
+        "--keep",
+        action="extend",
+        type=_names,
+        metavar="COLUMNS",
+        help="the input columns to pass through (default all)",
     )
     parser.add_argument("--prefix", default="", help="for the names of the new columns")
     parser.add_argument(
@@ -166,13 +173,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--output-table", metavar="TABLE", help="the table to write, in --output or else in the source's database"
     )
-    parser.add_argument(
-        "--keep",
-        action="extend",
-        type=_names,
-        metavar="COLUMNS",
-        help="the input columns to pass through (default all)",
-    )
+
     _scoring(parser)
     _reading(parser)
 

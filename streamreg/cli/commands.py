@@ -1,11 +1,13 @@
 """One function for each command."""
 
 import os
+import re
 import sys
 import tempfile
 import time
 from argparse import Namespace
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from streamreg.stats.distributions import check_level
 from streamreg.store import saved
 from streamreg.store.atomic import refuse_if_input
 
-_SCORING = ("interval", "level", "scale", "prefix")
+_SCORING = ("interval", "level", "scale", "prefix", "keep")
 _DEMO_TABLE = """
 CREATE TABLE sales AS
 SELECT city, size, age,
@@ -45,6 +47,12 @@ def _note(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def _results_name(arguments: Namespace) -> str:
+    """So that two models written to one database do not share tables."""
+    path = getattr(arguments, "save", None) or getattr(arguments, "model", None)
+    return str(arguments.results_name or (re.sub(r"\W", "_", Path(path).stem) if path else "streamreg"))
+
+
 def _check_outputs(arguments: Namespace, *inputs: str) -> None:
     """Before the scan, so that it is not wasted."""
     check_level(arguments.level)
@@ -54,7 +62,7 @@ def _check_outputs(arguments: Namespace, *inputs: str) -> None:
     if getattr(arguments, "results", None):
         from streamreg.api.writing import check_table_names, result_tables
 
-        check_table_names(arguments.results, result_tables(arguments.results_name), arguments.if_exists)
+        check_table_names(arguments.results, result_tables(_results_name(arguments)), arguments.if_exists)
 
 
 def _keep(fit: Fitted, arguments: Namespace, **more: Any) -> None:
@@ -62,7 +70,12 @@ def _keep(fit: Fitted, arguments: Namespace, **more: Any) -> None:
         fit.save(arguments.save)
     if getattr(arguments, "results", None):
         sr.write_results(
-            fit, arguments.results, arguments.results_name, if_exists=arguments.if_exists, level=arguments.level, **more
+            fit,
+            arguments.results,
+            _results_name(arguments),
+            if_exists=arguments.if_exists,
+            level=arguments.level,
+            **more,
         )
 
 
@@ -105,7 +118,7 @@ def fit(arguments: Namespace) -> None:
 def predict(arguments: Namespace) -> None:
     model, options = (
         sr.load(arguments.model),
-        {**_options(arguments, ReadOptions), **_picked(arguments, *_SCORING, "keep")},
+        {**_options(arguments, ReadOptions), **_picked(arguments, *_SCORING)},
     )
     if arguments.output_table or arguments.output not in (None, "-"):
         output = arguments.output or arguments.source
@@ -226,3 +239,4 @@ def export(arguments: Namespace) -> None:
         raise UsageError("--view needs the database in which to create it.")
     else:
         sr.create_view(model, arguments.source, arguments.view, if_exists=arguments.if_exists, **options)
+        _note(f"Created the view {arguments.view}")

@@ -24,7 +24,7 @@ def axis_limits(profile: Profile) -> Array:
     variance = squares / profile.powers[0] - mean**2
     reach = np.where(variance > 1e-12 * mean**2, _REACH * np.sqrt(np.abs(variance)), np.inf)
     low, high = np.maximum(least, mean - reach), np.minimum(greatest, mean + reach)
-    margin = np.where(high > low, (high - low) / 100, np.maximum(np.abs(low), 1) / 2)
+    margin = np.where(high > low, (high - low) / 25, np.maximum(np.abs(low), 1) / 2)
     return np.column_stack([low - margin, high + margin])
 
 

@@ -1,6 +1,6 @@
 """Runs the two passes, and derives the tests from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from streamreg.arrays import Array, table_of
 from streamreg.diagnostics.bins import Binner, Bins, axis_limits
-from streamreg.diagnostics.profile import Profile, Profiler, variance_design
+from streamreg.diagnostics.profile import Profile, Profiler, variance_design, with_raw_inputs
 from streamreg.diagnostics.residuals import ResidualMaker
 from streamreg.errors import DataError
 from streamreg.models.history import History
@@ -64,6 +64,7 @@ def examine(scan: Scan, model: Model, history: History | None) -> Findings:
         scan = scan.viewed(lambda rows: rows.regrouped(lambda groups, _: groups[1:]))
     elif model.design.fold_key:
         scan = scan.viewed(lambda rows: rows.regrouped(lambda *_: []))
+    scan = replace(scan, design=with_raw_inputs(scan.design))
     scan.expect_passes()
     maker = ResidualMaker(model)
     profile = scan.reduce(partial(Profiler, maker), Profile.merge)

@@ -22,7 +22,7 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1f2937; background: #fff;
   max-width: 62rem; margin: 0 auto; padding: 1rem; }
 h1 { font-size: 1.5rem; margin-bottom: 0; } h1, p, figcaption { overflow-wrap: anywhere; }
 h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #d1d5db; }
-.quiet, figcaption { color: #4b5563; font-size: .9rem; }
+.quiet, figcaption { color: #4b5563; font-size: .9rem; white-space: pre-wrap; }
 .scroll { overflow-x: auto; margin: 1rem 0; }
 table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums; white-space: nowrap; }
 th, td { padding: .2rem .7rem; } th { border-bottom: 1px solid #6b7280; }
@@ -91,7 +91,7 @@ def _groups(findings: Findings, figures: dict[str, Figure]) -> str:
 
 def page(findings: Findings, tests: pa.Table, influence: pa.Table, vif: pa.Table | None) -> str:
     model, figures = findings.model, plots.figures(findings)
-    described = summary.summarise(model, grouped=bool(model.design.by))
+    described = summary.summarise(model, findings.history, grouped=bool(model.design.by))
     ranking = (
         "Cook's distance: how far the fit would move without the row. Above 1 is large."
         if has_leverage(model)
@@ -118,7 +118,7 @@ def page(findings: Findings, tests: pa.Table, influence: pa.Table, vif: pa.Table
             "How many times larger a coefficient's variance is because of the other terms. Above 10 is large."
         )
         + _table(*text.grid(vif))
-        if vif
+        if vif is not None and len(vif) > 1
         else "",
         "Rows": _rows(findings),
     }

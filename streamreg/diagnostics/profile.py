@@ -9,9 +9,8 @@ import numpy as np
 from streamreg.arrays import Array, take
 from streamreg.diagnostics.residuals import ResidualMaker, Residuals, plotted_atoms
 from streamreg.formula.design import INTERCEPT, Block, Design
-from streamreg.formula.expr import label
+from streamreg.formula.expr import Column, column_names, label
 from streamreg.models.model import Model
-from streamreg.models.prediction import used_keys
 from streamreg.stats.accumulate import MomentAccumulator
 from streamreg.stats.moments import COUNT, Moments, merge
 from streamreg.stats.rows import Rows
@@ -26,6 +25,14 @@ def variance_design(design: Design) -> Design:
     spec = replace(design.spec, family="gaussian", offset=None, by=())
     blocks = [*constant, *design.regressors, design.blocks[-1]]
     return replace(design, spec=spec, blocks=blocks, effects=[], groups=[], weights=None).with_references({})
+
+
+def with_raw_inputs(design: Design) -> Design:
+    """With an atom for each numeric input that has none of its own, so that a row can be shown as the source has it."""
+    raw = [
+        (Column(name),) for name, kind in design.required.items() if kind.is_number and name not in design.key_inputs
+    ]
+    return replace(design, atoms=[*design.atoms, *(atom for atom in raw if atom not in design.atoms)])
 
 
 def has_leverage(model: Model) -> bool:
@@ -63,12 +70,13 @@ class Profiler:
         self._powers, self._skipped = np.zeros(5), 0.0
         self._ranges = np.array([[np.inf], [-np.inf], [0], [0]]).repeat(len(plotted_atoms(design)) + 2, axis=1)
         self._influential: list[Ranked] = []
+        self._raw_atoms = with_raw_inputs(design).atoms
 
     def add(self, rows: Rows) -> None:
         found = self._maker.of(rows)
         rows, squares = found.rows, found.standardized**2
         self._skipped += found.skipped
-        atoms = list(rows.atoms)
+        atoms = list(rows.atoms)[: self._accumulator.layout.atom_count]
         atoms[self._maker.model.design.response_atom] = squares
         self._accumulator.add(replace(rows.regrouped(lambda *_: []), atoms=atoms, precision=None))
         if not len(rows):
@@ -106,11 +114,14 @@ class Profiler:
         rows = found.rows
         keys = [
             *zip(design.by, rows.groups, strict=True),
-            *((design.keys[key], rows.keys[key]) for key in used_keys(design)),
+            *zip(design.keys, rows.keys, strict=True),
         ]
+        shown = {design.atoms[atom] for atom in (design.response_atom, *plotted_atoms(design))}
+        names = {name for atom in shown for expr in atom for name in column_names(expr)}
         inputs = {
-            design.atom_label(atom): rows.atoms[atom][top].tolist()
-            for atom in (design.response_atom, *plotted_atoms(design))
+            atom[0].name: values[top].tolist()
+            for atom, values in zip(self._raw_atoms, rows.atoms, strict=True)
+            if len(atom) == 1 and isinstance(atom[0], Column) and atom[0].name in names
         }
         inputs |= {label(expr): take(values, top).to_pylist() for expr, values in keys}
         measures = {

@@ -5,8 +5,10 @@ import math
 import numpy as np
 import pyarrow as pa
 
+from streamreg.arrays import Array
 from streamreg.diagnostics.findings import Findings
-from streamreg.formula.expr import Call, column_names, label
+from streamreg.formula.design import Design
+from streamreg.formula.expr import Call, Expr, column_names, label
 from streamreg.models.model import Model
 from streamreg.results import tables
 from streamreg.results.text import number
@@ -15,42 +17,52 @@ from streamreg.stats.moments import COUNT
 _EXPLAINED_TERMS = 3
 
 
-def _logged(expr: object) -> str | None:
+def _logged(expr: Expr) -> str | None:
     return label(expr.args[0]) if isinstance(expr, Call) and expr.name == "log" else None
 
 
+def _in_words(design: Design, expr: Expr, slopes: Array) -> str:
+    """What goes with a small step in one term. Several slopes are those of the groups."""
+    cause = f"one more unit of {label(expr)}"
+    if name := _logged(expr):
+        cause, slopes = f"1% more {name}", slopes * math.log(1.01)
+    response = label(design.response)
+    ratio_of = {"binomial": f"odds of {response}", "poisson": f"expected {response}"}.get(
+        design.spec.family, _logged(design.response)
+    )
+
+    def change(slope: float) -> str:
+        size = f"{number(abs(math.expm1(min(slope, 700))) * 100, 3)}%" if ratio_of else number(abs(slope), 3)
+        return f"{size} {'higher' if slope > 0 else 'lower'}"
+
+    sentence = f"{cause} goes with {change(float(np.median(slopes)))} {ratio_of or response}"
+    if len(slopes) > 1:
+        sentence += f" in the median group; the groups range from {change(slopes.min())} to {change(slopes.max())}"
+    has_others = len(design.regressors) - design.has_intercept + len(design.effects) > 1
+    return f"Other terms being equal, {sentence}." if has_others else f"{sentence[0].upper()}{sentence[1:]}."
+
+
 def _slopes(model: Model) -> list[str]:
-    """The clearest effects of numeric terms that stand alone, so that "other things equal" means something."""
+    """The clearest effects of numeric terms that stand alone, so that "other terms being equal" means something."""
     design = model.design
-    estimate, error = (each[0] for each in tables.estimates(model))
+    estimates, errors = tables.estimates(model)
     uses = [
         name for block in design.regressors for expr in design.atoms[block.atom] for name in set(column_names(expr))
     ]
     found = []
     for start, block in zip(model.columns.starts, design.regressors, strict=False):
-        atom = design.atoms[block.atom]
+        atom, kept = design.atoms[block.atom], model.kept[:, start]
         if (
             block.keys
             or len(atom) != 1
-            or not np.isfinite(estimate[start])
+            or not kept.any()
             or any(uses.count(name) > 1 for name in column_names(atom[0]))
         ):
             continue
-        cause, change = f"one more unit of {label(atom[0])}", estimate[start]
-        if name := _logged(atom[0]):
-            cause, change = f"1% more {name}", change * math.log(1.01)
-        response, way = label(design.response), "higher" if change > 0 else "lower"
-        ratio_of = {"binomial": f"odds of {response}", "poisson": f"expected {response}"}.get(
-            design.spec.family, _logged(design.response)
-        )
-        result = (
-            f"{number(abs(math.expm1(min(change, 700))) * 100, 3)}% {way} {ratio_of}"
-            if ratio_of
-            else f"{response} {way} by {number(abs(change), 3)}"
-        )
-        strength = abs(estimate[start]) / error[start] if error[start] > 0 else 0
+        slopes = estimates[kept, start]
+        strength = float(np.median(np.nan_to_num(np.abs(slopes) / errors[kept, start])))
         doubt = " The data are also consistent with no effect." if 0 < strength < 2 else ""
-        found.append((strength, f"Other terms being equal, {cause} goes with {result}.{doubt}"))
+        found.append((strength, _in_words(design, atom[0], slopes) + doubt))
     return [sentence for _, sentence in sorted(found, reverse=True)[:_EXPLAINED_TERMS]]
 
 
@@ -65,7 +77,7 @@ def about_the_fit(model: Model) -> list[str]:
             if len(explained)
             else ""
         )
-        return [f"The model was fitted to each of {len(model):,} groups, on {rows} in all.{typical}"]
+        return [f"The model was fitted to each of {len(model):,} groups, on {rows} in all.{typical}", *_slopes(model)]
     if model.design.spec.family != "gaussian":
         opening = (
             f"On {rows}, the model removes {1 - figures['deviance'][0] / figures['null_deviance'][0]:.1%} of the "

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg import limits
-from streamreg.arrays import Array, plain, raw_values, take
+from streamreg.arrays import Array, raw_values, take
 from streamreg.errors import DataError
 from streamreg.formula.design import Design
 from streamreg.formula.expr import Column, Expr, label
@@ -55,17 +55,20 @@ def _unweighted(values: Values, design: Design) -> list[Array]:
     return [mask & values.present(expr) for expr in exprs if (mask := values.number(expr) == 0).any()]
 
 
-def _dropped(design: Design, rows: pa.RecordBatch, groups: list[pa.Array]) -> Dropped:
-    values = Values(zip(design.inputs, rows.columns, strict=False), rows.num_rows)
-    counts = np.zeros((1 + len(design.inputs), rows.num_rows))
-    counts[0] = 1
-    for row, name in enumerate(design.inputs, 1):
-        if name in design.required and (missing := values.missing(name)) is not None:
-            counts[row] = missing
+def _dropped(design: Design, values: Values, groups: list[pa.Array], is_dropped: Array) -> Dropped:
+    masks = [is_dropped, *(values.missing(name) if name in design.required else None for name in design.inputs)]
+    if not groups and design.frequency is None:
+        return Dropped(
+            [], np.array([[0.0 if mask is None else np.count_nonzero(mask & is_dropped)] for mask in masks], float)
+        )
+    index = np.flatnonzero(is_dropped)
+    counts = np.array([np.zeros(len(index)) if mask is None else mask[index] for mask in masks], float)
     if design.frequency is not None:
-        stands_for = values.number(design.frequency)
-        counts *= np.where(values.present(design.frequency) & (stands_for > 0) & np.isfinite(stands_for), stands_for, 1)
-    return Dropped(groups, counts)
+        stands_for = values.number(design.frequency)[index]
+        counts *= np.where(
+            values.present(design.frequency)[index] & (stands_for > 0) & np.isfinite(stands_for), stands_for, 1
+        )
+    return Dropped([take(group, index) for group in groups], counts)
 
 
 @np.errstate(all="ignore")
@@ -93,15 +96,8 @@ def _evaluated(design: Design, batch: pa.RecordBatch, with_nan: bool) -> Rows:
     dropped = None
     if missing:
         incomplete = reduce(np.logical_or, missing.values())
-        index = np.flatnonzero(incomplete & ~reduce(np.logical_or, skipped) if skipped else incomplete)
-        dropped = (
-            _dropped(
-                design,
-                pa.RecordBatch.from_arrays([take(plain(column), index) for column in columns], batch.schema.names),
-                [take(group, index) for group in groups],
-            )
-            if len(index)
-            else None
+        dropped = _dropped(
+            design, values, groups, incomplete & ~reduce(np.logical_or, skipped) if skipped else incomplete
         )
         skipped.append(incomplete)
     if skipped:

@@ -77,11 +77,15 @@ class Spec:
         return self.vcov != "iid" or bool(self.cluster)
 
     def difference(self, other: "Spec") -> str | None:
-        """The first option in which two requests differ. Spacing in the formula is no difference."""
+        """The options in which two requests differ. Spacing in the formula is no difference."""
+        pairs = {f"`{each.name}`": (getattr(self, each.name), getattr(other, each.name)) for each in fields(self)[1:]}
         if self.parsed != other.parsed:
-            return f"the formula ({self.formula!r} and {other.formula!r})"
-        differing = [each.name for each in fields(self)[1:] if getattr(self, each.name) != getattr(other, each.name)]
-        return f"`{differing[0]}`" if differing else None
+            pairs = {"the formula": (self.formula, other.formula), **pairs}
+
+        def shown(value: object) -> str:
+            return repr(",".join(value) if isinstance(value, tuple) else value) if value else "none"
+
+        return ", ".join(f"{name} ({shown(a)} against {shown(b)})" for name, (a, b) in pairs.items() if a != b) or None
 
     def features(self) -> set[str]:
         present = {

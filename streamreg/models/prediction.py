@@ -74,7 +74,7 @@ class Wish:
             (len(design.effects) > 1, "Intervals are not supported with more than one fixed effect"),
             (
                 design.effects and design.spec.is_robust,
-                "With robust or clustered errors, an effect has no variance, so intervals are not defined",
+                "With robust or clustered errors, intervals need the effects entered with C(), not absorbed",
             ),
             (
                 design.effects and design.has_instruments,

@@ -191,7 +191,7 @@ def _on_scale(wish: Wish, compiler: Compiler, columns: list[str], correction: st
     ]
 
 
-def scoring_select(wish: Wish, binding: Binding, dialect: Dialect, relation: str) -> str:
+def scoring_select(wish: Wish, binding: Binding, dialect: Dialect, relation: str, keep: Sequence[str] | None) -> str:
     model, compiler = wish.model, Compiler(dialect, binding.inputs)
     scorer, figures = _Scorer(model, compiler), model.figures
     root = np.nan_to_num(model.root) if wish.interval else model.root[:, :, :0]
@@ -246,5 +246,6 @@ def scoring_select(wish: Wish, binding: Binding, dialect: Dialect, relation: str
         f"CASE WHEN {chained('AND', usable)}\n    THEN {sql} END AS {dialect.quote(name)}"
         for sql, name in zip(columns, binding.outputs, strict=True)
     ]
+    kept = [f"{SOURCE}.{name}" for name in (["*"] if keep is None else map(dialect.quote, keep))]
     head = "WITH " + ",\n".join(scorer.tables) + "\n" if scorer.tables else ""
-    return "\n".join([f"{head}SELECT {SOURCE}.*,\n  " + ",\n  ".join(outputs), f"FROM {relation}", *scorer.joins])
+    return "\n".join([f"{head}SELECT " + ",\n  ".join([*kept, *outputs]), f"FROM {relation}", *scorer.joins])

@@ -24,11 +24,12 @@ class Changes:
     added: list[Any]
     changed: list[Any]
     removed: list[Any]
-    rows_read: int  # to fit; rows that a database only hashed are not counted
+    rows_read: int  # to fit, over all passes; rows that a database only hashed are not counted
     rebuilt: bool
     run_at: dt.datetime
     moves: pa.Table  # term, before, after, change, change_in_se
     references: dict[str, tuple[str, str]]  # for a category whose reference level changed, the old and the new
+    window: tuple[int | None, int | None]  # that of the run before, and this one's; None is all partitions
 
     @property
     def largest_move(self) -> float | None:
@@ -39,7 +40,7 @@ class Changes:
     def to_dict(self) -> dict[str, Any]:
         plain = {
             name: getattr(self, name)
-            for name in ("run_at", "rebuilt", "added", "changed", "removed", "rows_read", "largest_move")
+            for name in ("run_at", "rebuilt", "added", "changed", "removed", "rows_read", "largest_move", "window")
         }
         references = {name: {"before": before, "after": after} for name, (before, after) in self.references.items()}
         return {**plain, "references": references, "moves": self.moves.to_pylist()}
@@ -54,6 +55,10 @@ class Changes:
             f"{'Built' if self.rebuilt else 'Refreshed'}: {found or 'no partition changed'}; {self.rows_read:,} rows "
             "read."
         ]
+        if self.window[0] != self.window[1]:
+            lines.append(
+                "The window changed from {} to {} partitions.".format(*(each or "all" for each in self.window))
+            )
         if self.largest_move:
             lines.append(f"The largest move of a coefficient is {number(self.largest_move, 3)} standard errors.")
         lines += [

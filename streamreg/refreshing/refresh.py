@@ -148,5 +148,13 @@ def refreshed(
     references = reference_changes(previous, model)
     moves = coefficient_moves(previous, model, bool(references))
     return Stored(model, history), Changes(
-        _in_order(added), _in_order(changed), _in_order(removed), rows_read, before is None, run_at, moves, references
+        _in_order(added),
+        _in_order(changed),
+        _in_order(removed),
+        rows_read,
+        before is None,
+        run_at,
+        moves,
+        references,
+        (window if old is None else old.window, window),
     )

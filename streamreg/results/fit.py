@@ -19,6 +19,7 @@ from streamreg.errors import UsageError
 from streamreg.models.history import History
 from streamreg.models.model import Model
 from streamreg.models.system import System
+from streamreg.names import listing
 from streamreg.results import tables, text
 from streamreg.results.over_time import rolling
 from streamreg.results.summary import Summary, summarise
@@ -99,7 +100,7 @@ class Fitted:
         return rolling(self._model, self._history, window, level)
 
     def summary(self, level: float = 0.95) -> Summary:
-        return summarise(self._model, level, grouped=not isinstance(self, Fit))
+        return summarise(self._model, self._history, level, grouped=not isinstance(self, Fit))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, without any refresh history. Only an earlier plain model is overwritten."""
@@ -270,6 +271,8 @@ class GroupedFit(Fitted, Mapping[Any, Fit]):
         return {key: at for at, key in enumerate(columns[0] if len(columns) == 1 else zip(*columns, strict=True))}
 
     def __getitem__(self, key: Any) -> Fit:
+        if key not in self._positions:
+            raise KeyError(f"There is no group {key!r}. The groups are: {listing(list(map(repr, self._positions)))}.")
         return Fit(self._model.of_group(self._positions[key]))
 
     def __iter__(self) -> Iterator[Any]:
@@ -290,7 +293,9 @@ def wrap(model: Model, history: History | None = None) -> Fit | GroupedFit:
 
 def model_of(fit: Any) -> Model:
     if not isinstance(fit, Fitted):
-        raise UsageError(f"A fit is needed here, not a {type(fit).__name__}. Use sr.fit, or sr.load for a saved model.")
+        raise UsageError(
+            f"A fit is needed here, not a {type(fit).__name__}. Use sr.fit, sr.load, or a result's `.fit`."
+        )
     return fit._model
 
 

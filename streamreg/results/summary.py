@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamreg.formula.expr import label
+from streamreg.models.history import History
 from streamreg.models.model import Model
 from streamreg.names import listing
 from streamreg.results import tables, text
@@ -39,7 +40,10 @@ class Summary:
         return "\n\n".join(filter(None, [heading, text.as_markdown(self.cells, self.numeric), footing]))
 
     def html(self) -> str:
-        heading, footing = (f"<p>{'<br>'.join(map(html.escape, lines))}</p>" for lines in (self.heading, self.footing))
+        heading, footing = (
+            '<p style="white-space:pre-wrap">' + "<br>".join(map(html.escape, lines)) + "</p>"
+            for lines in (self.heading, self.footing)
+        )
         return f"<div>{heading}{text.as_html(self.cells, self.numeric)}{footing}</div>"
 
 
@@ -73,7 +77,7 @@ def dropped_rows(model: Model) -> str | None:
     return "; ".join(parts) or None
 
 
-def heading(model: Model) -> list[str]:
+def heading(model: Model, history: History | None) -> list[str]:
     design, spec = model.design, model.design.spec
     rows = f"{model.moments.tally[COUNT].sum():,.0f} rows, {_STRATEGIES.get(model.strategy, model.strategy)}"
     lines = [
@@ -94,6 +98,8 @@ def heading(model: Model) -> list[str]:
     if spec.is_robust:
         clusters = f", {model.figures['n_clusters'][0]:,.0f} clusters" if spec.cluster and len(model) == 1 else ""
         options.append(f"Standard errors: {tables.vcov_name(model)}{clusters}")
+    if history is not None and (window := history.windowed) is not None and len(window):
+        options.append(f"Window: the last {len(window):,} partitions, {window[0].as_py()} to {window[-1].as_py()}")
     return lines + options
 
 
@@ -149,6 +155,9 @@ def notes(model: Model) -> list[str]:
             found.append(f"Aliased, being combinations of {others}: {listing(aliased, 30)}")
         if model.figures["df_resid"][0] == 0:
             found.append("There are as many parameters as rows, so there are no standard errors.")
+    elif blank := int((model.fitted & np.isnan(model.root).any(axis=(1, 2))).sum()):
+        cause = "only one cluster" if model.design.clusters else "a row of leverage 1"
+        found.append(f"{blank:,} groups have no standard errors: they have {cause}, or no more rows than parameters.")
     if np.any(model.figures.get("repaired", 0)):
         found.append(
             "A two-way clustered variance came out negative, so the covariance's negative eigenvalues were set to zero."
@@ -169,8 +178,8 @@ def coefficient_cells(model: Model, level: float, groups: int = SHOWN_GROUPS) ->
     return [row[:stop] for row in cells], numeric[:stop]
 
 
-def summarise(model: Model, level: float = 0.95, grouped: bool = False) -> Summary:
-    lines, by = heading(model), list(map(label, model.design.by))
+def summarise(model: Model, history: History | None, level: float = 0.95, grouped: bool = False) -> Summary:
+    lines, by = heading(model, history), list(map(label, model.design.by))
     if not grouped:
         return Summary(lines, *coefficient_cells(model, level), _figure_lines(model, level) + notes(model))
     counts = Counter(tables.statuses(model).to_pylist())

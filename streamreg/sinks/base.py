@@ -49,7 +49,8 @@ class Sink:
             if if_exists == "error":
                 remedies = "'replace'" if as_view else "'replace' or 'append'"
                 raise OutputError(
-                    f"The {kind} {found} already exists. Choose another name, or give if_exists={remedies}."
+                    f"The {kind} {found} already exists. Choose another name, or set if_exists (--if-exists) to "
+                    f"{remedies}."
                 )
             return (*name[:-1], found)
         return None

@@ -99,6 +99,10 @@ def driver_errors(url: sa.URL, doing: str, kind: type[StreamregError] = SourceEr
         if doing == "connect to"
         else "Check the table, the SQL and the connection"
     )
+    if "other objects depend" in reason:
+        remedy = (
+            "Its columns would change, and another view uses it; keep them the same (with `keep`), or drop that view"
+        )
     if "is locked" in reason:
         remedy = "Another program is writing to it; wait until it has finished"
     # Raised out here, so that the driver's own error is not attached to it.

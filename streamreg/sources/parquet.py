@@ -3,9 +3,10 @@
 import copy
 import datetime as dt
 import glob
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import Any
 from urllib.parse import unquote
@@ -125,27 +126,26 @@ class ParquetFiles(Source):
         return parts
 
     def _read(self, path: str, row_groups: range | None, request: Request) -> Batches:
-        with _reading(path):
-            footer = self._footers.get(path) or pq.read_metadata(path)
-            schema = footer.schema.to_arrow_schema()
+        with _reading(path), ExitStack() as opened:
+            options = {"pre_buffer": False, "buffer_size": _READ_BUFFER}
+            file = opened.enter_context(pq.ParquetFile(path, metadata=self._footers.get(path), **options))
+            footer, schema = file.metadata, file.schema_arrow
+            own = set(schema.names)
             # A column that this file lacks is NULL in it.
-            names = Names([name for name in schema.names if name not in self.schema.names])
-            stored = {name: name if name in schema.names else names.find(name) for name in request.columns}
+            names = Names(list(own.difference(self.schema.names)))
+            stored = {name: name if name in own else names.find(name) for name in request.columns}
             columns = [name for name in stored.values() if name is not None]
-            coded = [] if request.ordered else [name for name in columns if is_text(schema.field(name).type)]
-            with pq.ParquetFile(
-                path, metadata=footer, read_dictionary=coded, pre_buffer=False, buffer_size=_READ_BUFFER
-            ) as file:
-                groups = row_groups or range(footer.num_row_groups)
-                # Large row groups are read one by one: a batch that straddles two has no single dictionary.
-                is_large = footer.num_rows >= footer.num_row_groups * request.batch_rows // 2
-                for span in [[group] for group in groups] if is_large else [list(groups)]:
-                    # In equal batches: a short last one costs as much Python as a full one.
-                    rows = max(1, sum(footer.row_group(group).num_rows for group in span))
-                    for batch in file.iter_batches(
-                        -(-rows // -(-rows // request.batch_rows)), span, columns or schema.names[:1], use_threads=False
-                    ):
-                        yield self._conformed(batch, path, stored, request)
+            if not request.ordered and (coded := [name for name in columns if is_text(schema.field(name).type)]):
+                file = opened.enter_context(pq.ParquetFile(path, metadata=footer, read_dictionary=coded, **options))
+            groups = row_groups or range(footer.num_row_groups)
+            # Large row groups are read one by one: a batch that straddles two has no single dictionary.
+            is_large = footer.num_rows >= footer.num_row_groups * request.batch_rows // 2
+            for span in [[group] for group in groups] if is_large else [list(groups)]:
+                # In equal batches: a short last one costs as much Python as a full one.
+                rows = max(1, sum(footer.row_group(group).num_rows for group in span))
+                size = math.ceil(rows / math.ceil(rows / request.batch_rows))
+                for batch in file.iter_batches(size, span, columns or schema.names[:1], use_threads=False):
+                    yield self._conformed(batch, path, stored, request)
 
     def _conformed(
         self, batch: pa.RecordBatch, path: str, stored: dict[str, str | None], request: Request

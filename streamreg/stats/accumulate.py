@@ -238,7 +238,7 @@ class MomentAccumulator:
             products[:, :, run] = gram.reshape(2, -1)[:, pairs.flat]
             any_exact = True
             # After a bad run the next is likely bad too, so the attempt in float64 is skipped.
-            self._ill_conditioned = not exact and not is_well_conditioned(_centred(gram[0]))
+            self._ill_conditioned = not exact and not is_well_conditioned(gram[0], recentred=True)
         self._base.add_cells(groups, pairs.moved(products, shifts), rough)
         return any_exact
 
@@ -293,7 +293,3 @@ class MomentAccumulator:
         table = self._tables[keys]
         if table.plain_rows:
             table.flush(self._shift[self.cells(keys)[0] if self._grouped else slice(1)].T)
-
-
-def _centred(gram: Array) -> Array:
-    return gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:] / (gram[0, 0] or 1))

@@ -32,12 +32,17 @@ def columns_of(atoms: Atoms, span: slice) -> Atoms:
     return atoms[:, span] if isinstance(atoms, np.ndarray) else [atom[span] for atom in atoms]
 
 
-def is_well_conditioned(gram: Array) -> bool:
-    varying = np.flatnonzero(np.diagonal(gram))
-    if len(varying) < len(gram):
-        gram = gram[np.ix_(varying, varying)]
+def is_well_conditioned(gram: Array, recentred: bool = False) -> bool:
+    """Whether, about their means, the atoms leave enough of their squares in every direction.
+
+    The squares are those that were summed; or, if `recentred`, those that a good shift would have left.
+    """
+    squares = np.diagonal(gram)[1:]
+    gram = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:] / (gram[0, 0] or 1))
+    if not squares.all():
+        gram, squares = gram[np.ix_(squares > 0, squares > 0)], squares[squares > 0]
     try:
-        np.linalg.cholesky(gram - np.diag(np.diagonal(gram) * WELL_CONDITIONED))
+        np.linalg.cholesky(gram - np.diag((np.diagonal(gram) if recentred else squares) * WELL_CONDITIONED))
     except np.linalg.LinAlgError:
         return False
     return True
@@ -58,7 +63,7 @@ def _blocks(atoms: Atoms, shift: Array, rows: int, weight: Array | None = None) 
 
 
 def _block_rows(atoms: Atoms) -> int:
-    return max(2048, _BLOCK_BYTES // (8 * len(atoms)) // RUN * RUN)
+    return max(4096, _BLOCK_BYTES // (8 * len(atoms)) // RUN * RUN)
 
 
 def plain_gram(atoms: Atoms, weight: Array | None) -> tuple[Array, Array]:
