@@ -48,11 +48,9 @@ _NULLED = ", ".join(f"if(hash(y, {at}) % 1000 = 0, NULL, {name}) AS {name}" for 
 _LEVELS = [f"'a' || {level(1, 50)} AS a", f"'b' || {level(2, 200)} AS b"]
 TABLES = {
     "tall": select(20_000_000, 10),
-    "tall_x10": select(200_000_000, 10),
     "ill": select(20_000_000, 10, outputs="* REPLACE (1.7e9 + 1000 * x1 AS x1, x3 + 1e-6 * x2 AS x2)"),
     "messy": select(20_000_000, 10, outputs=f"* REPLACE (exp(x1) AS x1, {_NULLED})"),
     "wide": select(2_000_000, 100),
-    "wide_x10": select(20_000_000, 100),
     "categorical": select(10_000_000, 5, _LEVELS, "len(a) + len(b)"),
     "discrete": select(50_000_000, 4, column=lambda at: level(at, [2, 5, 10, 12][at - 1])),
     "panel": _panel(10_000_000, 100_000, 200),

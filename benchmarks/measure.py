@@ -6,7 +6,7 @@ import time
 
 from benchmarks import contenders
 
-_ENOUGH_SECONDS = 6
+_ENOUGH_SECONDS = 4
 
 
 def peak_megabytes():

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -89,18 +90,20 @@ def messy():
     ]
 
 
+def _ten_times(table, width):
+    path = data.parquet(table)
+    with tempfile.TemporaryDirectory(dir=data.FOLDER) as folder:
+        for copy in range(10):
+            shutil.copy(path, f"{folder}/{copy}.parquet")
+        yield [ours(folder, formula(width)), ours(path, formula(width), "a tenth of the rows")]
+
+
 def ten_times_tall():
-    yield [
-        ours(data.parquet("tall_x10"), formula(10)),
-        ours(data.parquet("tall"), formula(10), "a tenth of the rows", compared=False),
-    ]
+    yield from _ten_times("tall", 10)
 
 
 def ten_times_wide():
-    yield [
-        ours(data.parquet("wide_x10"), formula(100)),
-        ours(data.parquet("wide"), formula(100), "a tenth of the rows", compared=False),
-    ]
+    yield from _ten_times("wide", 100)
 
 
 def billion():

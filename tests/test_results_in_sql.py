@@ -122,7 +122,7 @@ def test_an_open_transaction_stays_the_users(open_store, kind):
     with database.engine.connect() as connection:
         connection.exec_driver_sql("DELETE FROM t")
         sr.write_results(sr.fit("y ~ x", BASE), connection)
-        assert len(pd.read_sql("SELECT * FROM streamreg_coefficients", connection)) == 2
+        assert len(connection.exec_driver_sql("SELECT * FROM streamreg_coefficients").all()) == 2
         connection.rollback()
     assert sa.inspect(database.engine).get_table_names() == ["t"]
     assert len(database.sql("SELECT * FROM t")) == 4
