@@ -18,6 +18,12 @@ def streamreg(source, formula, answer="coef", **options):
     return [fit.coef[term], fit.se[term]] if answer == "se" else [fit.coef[term]]
 
 
+def streamreg_engine(url, formula, **options):
+    import sqlalchemy as sa
+
+    return streamreg(sa.create_engine(url), formula, **options)
+
+
 def streamreg_groups(source, formula):
     import streamreg as sr
 
@@ -169,7 +175,11 @@ def pyfixest(source, formula, cluster=None, logit=False):
 
 
 def duckreg(source, formula):
+    import duckdb
     from duckreg.estimators import DuckRegression
+
+    # duckreg goes through Ibis, which still uses this name from before DuckDB 2.
+    duckdb.DuckDBPyConnection.fetch_arrow_table = duckdb.DuckDBPyConnection.to_arrow_table
 
     is_file = source.endswith(".duckdb")
     model = DuckRegression(

@@ -10,10 +10,8 @@ from tests.support import digits
 folder = Path(os.environ["STREAMREG_REFERENCE"]) / "nist"
 peers = json.loads((folder / "peers.json").read_text())
 print(
-    (
-        "| Set | streamreg | float64 ceiling | statsmodels QR | statsmodels default | Normal equations "
-        "|\n|---|--:|--:|--:|--:|--:|"
-    )
+    "| Set | streamreg | float64 ceiling | statsmodels QR | statsmodels default | Normal equations "
+    "|\n|---|--:|--:|--:|--:|--:|"
 )
 for name, certified in json.loads((folder / "certified.json").read_text()).items():
     if name in peers and not name.startswith("_"):

@@ -77,6 +77,7 @@ def categorical():
         ours(path, text),
         entry("pyfixest, absorbing both", "pyfixest", path, formula(5, " | a + b"), target=20),
         entry("SQL sums by cell", "sql_sums_by_cell", path, names(5), target=1),
+        *strategies(path, text),
     ]
 
 
@@ -165,6 +166,34 @@ def sqlite():
         entry("pandas chunks", "pandas_chunks", path, names(10), target=1.8),
         *strategies(path, formula(10)),
     ]
+
+
+def driver_memory():
+    """Streaming one million rows and ten, which the database generates."""
+
+    def pair(label, function, source, numbers):
+        columns = "i % 1013 AS x1, i % 997 AS x2, i % 991 AS y"
+        queries = {count: f"SELECT {columns} FROM {numbers.format(count * 10**6)}" for count in (1, 10)}
+        return [
+            entry(
+                f"{label}, {count}M rows", function, source, formula(2), query=query, strategy="stream", compared=False
+            )
+            for count, query in queries.items()
+        ]
+
+    with servers.postgresql() as server:
+        series = "generate_series(1, {}) AS i"
+        yield pair("ADBC", "streamreg", server.url, series)
+        for driver in ("psycopg", "psycopg2"):
+            yield pair(driver, "streamreg_engine", server.url.replace("psycopg", driver), series)
+    with servers.mariadb() as server:
+        yield pair("PyMySQL", "streamreg", server.url, "(SELECT seq AS i FROM seq_1_to_{}) AS s")
+    yield pair(
+        "sqlite3",
+        "streamreg",
+        data.sqlite_file("small"),
+        "(SELECT a.rowid * 1000 + b.rowid + c.rowid AS i FROM t a, t b, t c WHERE c.rowid <= {} / 1000000)",
+    )
 
 
 def _discrete(path, target):
@@ -357,6 +386,7 @@ WORKLOADS = {
         command_csv, command_duckdb, command_help, postgresql, mariadb, sqlite, discrete_duckdb, discrete_parquet,
         scoring, panel, panel_two_effects, panel_million_levels, groups, lasso_cv, logit, refresh_files,
         refresh_duckdb_lookback, refresh_duckdb_verified, refresh_postgresql_verified, spark_tall, spark_wide,
+        driver_memory,
         shapes, interfaces,
     )
 }  # fmt: skip

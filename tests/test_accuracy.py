@@ -224,3 +224,18 @@ def test_dates_and_numbers_are_not_interchanged():
         sr.predict(sr.fit("y ~ x", dated), {"x": [20240105]})
     with pytest.raises(sr.DataError, match="date values here"):
         sr.Accumulator("y ~ x").update(BASE).update(dated)
+
+
+@pytest.mark.parametrize("effects", ["", " | year"])
+def test_a_slope_on_a_level_where_the_column_is_zero_is_aliased(effects):
+    frame = sample(40_000)
+    for offset in (5.1, 7.3, 11.7):
+        fit = sr.fit(f"y ~ a * x{effects}", frame.assign(x=(frame.x + offset).mask(frame.a == "west", 0)))
+        assert [term for term, value in fit.coef.items() if np.isnan(value)] == ["a[T.west]:x"]
+
+
+def test_a_group_whose_column_is_zero(open_store, strategy):
+    frame = sample(3000).assign(x=lambda rows: (rows.x + 5.1).mask((rows.a == "west") & (rows.b == "no"), 0))
+    assert_fits_agree(
+        open_store("duckdb", strategy).put(frame).fit("y ~ x", by=["a", "b"]), sr.fit_by("y ~ x", frame, ["a", "b"])
+    )

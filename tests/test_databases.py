@@ -76,12 +76,12 @@ def test_postgresql_types_and_settings(open_store, strategy):
     database = open_store("postgresql", strategy)
     database.sql(
         "CREATE TYPE size AS ENUM ('small', 'large')",
-        "CREATE TABLE t AS SELECT i / 7.0::float8 AS x, sin(i) AS y, (ARRAY['small', 'large'])[1 + i % 2]::size AS "
-        "size, "
-        "chr(97 + i % 3)::char(4) AS code, md5((i % 5)::text)::uuid AS id, i % 4 = 0 AS flag, i * i * interval '1 "
-        "hour' AS wait, "
-        "timestamptz '2024-03-10 00:00+00' + i * interval '1 hour' AS at, '{}'::jsonb AS extra FROM "
-        "generate_series(1, 48) AS i",
+        """CREATE TABLE t AS
+        SELECT i / 7.0::float8 AS x, sin(i) AS y, (ARRAY['small', 'large'])[1 + i % 2]::size AS size,
+               chr(97 + i % 3)::char(4) AS code, md5((i % 5)::text)::uuid AS id, i % 4 = 0 AS flag,
+               i * i * interval '1 hour' AS wait, timestamptz '2024-03-10 00:00+00' + i * interval '1 hour' AS at,
+               '{}'::jsonb AS extra
+        FROM generate_series(1, 48) AS i""",
     )
     url = database.location + "?options=-c%20extra_float_digits%3D-5"
     formula = "y ~ x + size + code + id + flag + wait + hour(at)"

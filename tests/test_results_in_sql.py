@@ -8,9 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import sqlalchemy as sa
+import sqlglot
 from pytest import approx
 
 import streamreg as sr
+from streamreg.results.fit import model_of
+from streamreg.sqlgen.dialects import DIALECTS
+from streamreg.sqlgen.expressions import Compiler
+from streamreg.sqlgen.sums import SumQueries
 from tests.support import BASE, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamreg.StreamregWarning")
@@ -50,16 +55,18 @@ def test_a_view_equals_predict(database, formula, options, wish):
 
 
 @pytest.mark.parametrize("dialect", ["mssql", "snowflake", "bigquery", "mysql"])
-def test_sql_for_a_dialect_that_is_not_run(dialect):
-    text = sr.scoring_sql(
-        sr.fit("y ~ log(p) + a + weekday(day)", FRAME), dialect=dialect, table="shop.sales", interval="prediction"
-    )
-    assert {
-        "mssql": "LOG(NULLIF(GREATEST(CAST(src.[p] AS FLOAT)",
-        "snowflake": '"shop"."sales"',
-        "bigquery": "o\\'brien \\\\ 100%",
-        "mysql": "_utf8mb4 X'",
-    }[dialect] in text
+def test_sql_for_a_dialect_that_is_not_run_parses_and_keeps_its_text(dialect):
+    fit = sr.fit("y ~ log(p) + a + weekday(day) + `50% :z'` + day", FRAME, weights="w")
+    design = model_of(fit).design
+    compiler = Compiler(DIALECTS[dialect], {name: (name, kind) for name, kind in design.inputs.items()})
+    sums = SumQueries(design, compiler, lambda *_: "sales src", [], [1.5] * len(design.atoms))
+    scoring = sr.scoring_sql(fit, dialect=dialect, table="shop.sales", interval="prediction")
+    for text in (sums.products()[0].sql, sums.dropped().sql, scoring):
+        (tree,) = sqlglot.parse(text, dialect.replace("mssql", "tsql"))
+        assert "50% :z'" in {column.name for column in tree.find_all(sqlglot.exp.Column)}
+    texts = {node.name for node in tree.find_all(sqlglot.exp.Literal, sqlglot.exp.National)}
+    texts |= {bytes.fromhex(node.name).decode() for node in tree.find_all(sqlglot.exp.HexString)}
+    assert set(ODD.values()) <= texts
 
 
 def test_results_are_written_only_as_asked(database):

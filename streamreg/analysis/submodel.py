@@ -6,7 +6,7 @@ import numpy as np
 
 from streamreg.analysis.basis import require_least_squares
 from streamreg.errors import UsageError
-from streamreg.formula.design import bind
+from streamreg.formula.binding import bind
 from streamreg.models.linear import from_moments
 from streamreg.models.model import Model
 

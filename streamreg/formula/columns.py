@@ -49,8 +49,7 @@ def level_guard(design: Design) -> Callable[[dict[int, Levels], int], None]:
         if groups * width**2 > limits.GROUP_CELLS:
             raise LimitError(
                 f"{groups:,} groups or partitions of {width:,} columns each are past the limit of "
-                f"{limits.GROUP_CELLS:,} "
-                "for groups x columns². Use coarser groups, or fit a part of them at a time with `where`."
+                f"{limits.GROUP_CELLS:,} for groups x columns². Use coarser groups, or fit some at a time with `where`."
             )
 
     return check

@@ -55,14 +55,16 @@ def _unweighted(values: Values, design: Design) -> list[Array]:
     return [mask & values.present(expr) for expr in exprs if (mask := values.number(expr) == 0).any()]
 
 
-def _dropped(design: Design, values: Values, groups: list[pa.Array], is_dropped: Array) -> Dropped:
-    masks = [is_dropped, *(values.missing(name) if name in design.required else None for name in design.inputs)]
+def _dropped(
+    design: Design, values: Values, groups: list[pa.Array], missing: dict[str, Array], index: Array
+) -> Dropped:
+    masks = [np.ones(len(index), bool)]
+    for name in design.inputs:
+        mask = missing[name].take(index) if name in missing else np.zeros(len(index), bool)
+        masks.append(mask | values.is_nan(name, index) if name in design.required else mask)
     if not groups and design.frequency is None:
-        return Dropped(
-            [], np.array([[0.0 if mask is None else np.count_nonzero(mask & is_dropped)] for mask in masks], float)
-        )
-    index = np.flatnonzero(is_dropped)
-    counts = np.array([np.zeros(len(index)) if mask is None else mask[index] for mask in masks], float)
+        return Dropped([], np.array([[np.count_nonzero(mask)] for mask in masks], float))
+    counts = np.array(masks, float)
     if design.frequency is not None:
         stands_for = values.number(design.frequency)[index]
         counts *= np.where(
@@ -96,9 +98,8 @@ def _evaluated(design: Design, batch: pa.RecordBatch, with_nan: bool) -> Rows:
     dropped = None
     if missing:
         incomplete = reduce(np.logical_or, missing.values())
-        dropped = _dropped(
-            design, values, groups, incomplete & ~reduce(np.logical_or, skipped) if skipped else incomplete
-        )
+        index = np.flatnonzero(incomplete & ~reduce(np.logical_or, skipped) if skipped else incomplete)
+        dropped = _dropped(design, values, groups, missing, index)
         skipped.append(incomplete)
     if skipped:
         values.restrict(kept := np.flatnonzero(~reduce(np.logical_or, skipped)))

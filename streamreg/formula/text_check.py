@@ -32,3 +32,19 @@ def check_categories(column: str, levels: Sequence[str]) -> None:
             "Correct the values or cast the column in a `query`. "
             f"If they are categories, write C({text(Column(column))})."
         )
+
+
+class TextAsNumberError(DataError):
+    """Whoever can read the column adds a value to show."""
+
+    def __init__(self, column: str, example: str | None = None) -> None:
+        self.column, self._example = column, example
+        shown = "" if example is None else f", such as {example!r},"
+        super().__init__(
+            f"Column {column!r} holds text{shown} where the model needs numbers. Correct the values, leave those rows "
+            "out with `where`, or cast the column in a `query`. "
+            f'For a 0/1 indicator, write I({text(Column(column))} == "value").'
+        )
+
+    def __reduce__(self) -> tuple[type, tuple[str, str | None]]:
+        return TextAsNumberError, (self.column, self._example)

@@ -21,10 +21,10 @@ from streamreg.arrays import (
     to_arrow,
 )
 from streamreg.errors import DataError
-from streamreg.formula.design import Atom, TextAsNumberError
+from streamreg.formula.design import Atom
 from streamreg.formula.expr import COMPARISONS, Call, Column, Expr, Literal, column_names
 from streamreg.formula.functions import DATE_PARTS, DAY, FUNCTIONS
-from streamreg.formula.text_check import odd_one_out
+from streamreg.formula.text_check import TextAsNumberError, odd_one_out
 
 _PER_DAY = {"s": 86400.0, "ms": 86400e3, "us": 86400e6, "ns": 86400e9}
 
@@ -109,6 +109,10 @@ class Values:
         if pa.types.is_floating(array.type) and not is_finite(values := raw_values(array)):
             mask = np.isnan(values) if mask is None else mask | np.isnan(values)
         return mask
+
+    def is_nan(self, name: str, index: Array) -> Array | bool:
+        array = self._columns[name]
+        return pa.types.is_floating(array.type) and np.isnan(raw_values(array).take(index))
 
     def present(self, expr: Expr) -> Array:
         """Where none of an expression's columns is missing, over all the rows."""

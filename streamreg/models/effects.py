@@ -108,20 +108,11 @@ def _solved_effects(system: System, found: EffectScan, scale: Array, threads: in
     )
     explained = (explained + explained.mT) / 2 * scale[:, :, None] * scale[:, None, :]
     solved = {
-        at: Effect(
-            group,
-            level_keys(moments, effects[at])[len(moments.groups) :],
-            weight,
-            mean * each,
-            probe,
-        )
+        at: Effect(group, level_keys(moments, effects[at])[len(moments.groups) :], weight, mean * each, probe)
         for at, group, weight, mean, each, probe in zip(order, groups, weights, means, scales, probes, strict=True)
     }
-    return (
-        [solved[at] for at in range(len(effects))],
-        explained,
-        sum(np.bincount(group, minlength=size) for group in groups) - redundant,
-    )
+    parameters = sum(np.bincount(group, minlength=size) for group in groups) - redundant
+    return [solved[at] for at in range(len(effects))], explained, parameters
 
 
 def _absorber(found: EffectScan, order: list[int], weights: list[Array], threads: int) -> Any:
@@ -162,7 +153,7 @@ def fit_with_effects(scan: Scan) -> tuple[Scan, Model, Solved]:
     del found
 
     def fitted(within: Array, precision: float, rough: Array) -> Solved:
-        blur = replace(source_blur, fine=np.maximum(source_blur.fine, np.sqrt(diagonal(gram[0])) * precision))
+        blur = replace(source_blur, fine=np.maximum(source_blur.fine, scale * precision))
         return Solved(moments, system, estimate(columns, columns.active, within, blur, rough, weight))
 
     within = dd.add(gram, dd.lift(-explained))

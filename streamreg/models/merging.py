@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from streamreg.errors import UsageError
-from streamreg.formula.design import Design, bind
+from streamreg.formula.binding import bind
+from streamreg.formula.design import Design
 from streamreg.formula.kinds import Kind
 from streamreg.models.linear import from_moments
 from streamreg.models.model import Model

@@ -82,8 +82,7 @@ def _robust_meat(scan: Scan, model: Model, basis: Array, plan: InDatabase | None
         if not model.moments.groups and model.figures["df_resid"][0] > 0:
             raise DataError(
                 f"{model.design.spec.vcov} is undefined here, because some rows have leverage 1, as does the only row "
-                "of "
-                "a level. Use HC1, or leave those rows out."
+                "of a level. Use HC1, or leave those rows out."
             )
         meat[undefined] = np.nan
     return meat

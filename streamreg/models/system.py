@@ -158,9 +158,11 @@ class System:
             diagonal(gram[0])
             + self.moments.sum(0, 0)[0, groups, None] * self.center[:, groups][self.columns.atoms].T ** 2
         )
-        if (tiny := squares < limits.SMALLEST_SQUARE).any() and (tiny := tiny & gram[0].any(axis=2)).any():
+        # A zero column whose shifted sums were rough is not tiny: it only looks so, and will be summed again.
+        tiny = np.abs(squares) < limits.SMALLEST_SQUARE
+        if tiny.any() and (tiny := tiny & gram[0].any(axis=2) & (self.rough(groups) < limits.SMALLEST_SQUARE)).any():
             raise out_of_range(self.columns.names[np.nonzero(tiny)[1][0]])
-        norms = np.sqrt(squares)
+        norms = np.sqrt(np.abs(squares))
         return Blur(
             norms * FINE_PRECISION,
             norms * COARSE_PRECISION * self._rounding[0],

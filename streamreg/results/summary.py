@@ -195,8 +195,6 @@ def summarise(model: Model, history: History | None, level: float = 0.95, groupe
     )
     named = set(tables.references(model)) - {None}
     if named and len(model) > 1:
-        more.append(
-            "Reference levels: "
-            f"{named.pop() if len(named) == 1 else 'they differ by group; see `reference` in glance()'}"
-        )
+        levels = named.pop() if len(named) == 1 else "they differ by group; see `reference` in glance()"
+        more.append(f"Reference levels: {levels}")
     return Summary(lines, *coefficient_cells(model, level), more + notes(model))

@@ -10,11 +10,11 @@ import pyarrow as pa
 from streamreg import limits
 from streamreg.arrays import Array, null_mask, raw_values, to_arrow
 from streamreg.errors import DataError, SourceError
-from streamreg.formula.design import TextAsNumberError
 from streamreg.formula.evaluate import bad_weight, out_of_range, undefined
 from streamreg.formula.expr import COMPARISONS, Call, Column, Expr, label
 from streamreg.formula.functions import DATE_PARTS, DAY
 from streamreg.formula.kinds import kind_of
+from streamreg.formula.text_check import TextAsNumberError
 from streamreg.formula.values import as_float
 from streamreg.names import Names
 from streamreg.scan.scan import Scan

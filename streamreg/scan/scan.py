@@ -9,14 +9,15 @@ from typing import Any, Protocol, TypeVar
 import pyarrow as pa
 
 from streamreg.errors import FormulaError, SourceError
+from streamreg.formula.binding import bind
 from streamreg.formula.columns import level_guard
-from streamreg.formula.design import Design, TextAsNumberError, bind
+from streamreg.formula.design import Design
 from streamreg.formula.evaluate import evaluate
 from streamreg.formula.expr import Expr, column_names
 from streamreg.formula.kinds import kinds_of
 from streamreg.formula.parse import parse_option
 from streamreg.formula.spec import Spec
-from streamreg.formula.text_check import odd_one_out
+from streamreg.formula.text_check import TextAsNumberError, odd_one_out
 from streamreg.names import Names
 from streamreg.scan.execution import Execution
 from streamreg.scan.progress import Progress

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 from streamreg.arrays import plain
 from streamreg.errors import DataError
-from streamreg.formula.design import TextAsNumberError
 from streamreg.formula.kinds import Kind, kind_of
+from streamreg.formula.text_check import TextAsNumberError
 from streamreg.sources import driver_types
 from streamreg.sources.base import Batches, Request, RestartError, batch_of
 from streamreg.sources.engines import dialect_of, driver_errors

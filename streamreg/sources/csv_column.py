@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamreg.errors import DataError
-from streamreg.formula.design import TextAsNumberError
+from streamreg.formula.text_check import TextAsNumberError
 from streamreg.sources import csv_spellings as spellings
 from streamreg.sources.base import RestartError
 from streamreg.sources.csv_options import CsvOptions
@@ -50,6 +50,12 @@ class CsvColumn:
                 )
         return cells
 
+    def _has_code(self, cells: pa.Array) -> bool:
+        is_date = self._options.date_format and any(
+            each.name == self._options.date_format and each.accepts(cells) for each in self._spellings
+        )
+        return not (self._is_number or is_date) and spellings.has_code(cells)
+
     def _leaves_doubt(self, cells: pa.Array) -> bool:
         """Whether the first cells that are not integers change the column's type, or can be read in two ways."""
         if not any(each.accepts(self._trimmed(cells)) for each in NUMBERS):
@@ -64,7 +70,7 @@ class CsvColumn:
     def learn(self, cells: pa.Array) -> None:
         """Strike off the spellings that these cells rule out."""
         cells = self._trimmed(cells)
-        if not self._is_number and not self._options.date_format and spellings.has_code(cells):
+        if self._has_code(cells):
             self.keep_as_text()
         self._spellings = [each for each in self._spellings if each.accepts(cells)]
         is_first = cells.null_count < len(cells) and self._sample.null_count == len(self._sample)
@@ -102,7 +108,7 @@ class CsvColumn:
         as_number = self.is_numeric and not exact
         spelling = next(each for each in self._spellings if each.decimal) if as_number else self.spelling
         try:
-            if self.is_numeric and exact and not self._is_number and spellings.has_code(trimmed):
+            if self.is_numeric and exact and self._has_code(trimmed):
                 raise pa.ArrowInvalid("a leading zero")
             return spelling.read(trimmed)
         except pa.ArrowInvalid:

@@ -203,8 +203,7 @@ class CsvFiles(Source):
             if numbers and 2 * sum(numbers) >= len(numbers):
                 raise SourceError(
                     f"{path} has a quote before {first[:40]!r} that seems to swallow the rows after it. "
-                    "Correct it; or give "
-                    "quote='' if the file does not use quotes, or quote='\"' if that cell is right."
+                    "Correct it; or give quote='' if the file has no quoting, or quote='\"' if that cell is right."
                 )
 
     def _position(self, column: CsvColumn, layout: CsvLayout, path: str) -> int:

@@ -193,7 +193,7 @@ class DuckDatabase(Database):
     def _own_scan(self, sql: str, batch_rows: int) -> Batches:
         try:
             with duckdb_errors(), self.connection.cursor() as cursor:
-                yield from _stream(cursor.sql(sql), min(batch_rows, _ROW_GROUP))
+                yield from _stream(cursor.sql(sql), min(batch_rows, _ROW_GROUP // 2))
         except SourceError as error:
             raise self._with_more_memory(error) from None
 

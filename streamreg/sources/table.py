@@ -94,11 +94,11 @@ def parenthesised(sql: str) -> str:
 
 
 def relation_sql(dialect: Dialect, table: TableName | None, query: str | None, where: str | None) -> str:
-    """The user's rows, under the alias that streamreg's queries use."""
+    """The user's rows, under the alias that streamreg's queries use. Without AS, which Oracle refuses."""
     rows = quoted_name(dialect, table) if table else parenthesised(query or "")
     if not where:
-        return f"{rows} AS {SOURCE}"
-    return f"(SELECT * FROM {rows}{'' if table else ' AS q'} WHERE {parenthesised(where)}) AS {SOURCE}"
+        return f"{rows} {SOURCE}"
+    return f"(SELECT * FROM {rows}{'' if table else ' q'} WHERE {parenthesised(where)}) {SOURCE}"
 
 
 class SqlTable(Source):

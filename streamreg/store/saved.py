@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.errors import ModelFileError, OutputError, StreamregError
+from streamreg.formula.binding import bind
 from streamreg.formula.columns import Columns
-from streamreg.formula.design import Design, bind
+from streamreg.formula.design import Design
 from streamreg.formula.kinds import Kind
 from streamreg.formula.spec import Spec
 from streamreg.models.history import History, history_layout
