@@ -68,4 +68,6 @@ def run(argv: Sequence[str] | None = None, owns_process: bool = False) -> int:
 def main() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # A driver whose connection was cut complains again when its cursor is collected, after the error is reported.
+    sys.unraisablehook = lambda _: None
     return run(owns_process=True)
