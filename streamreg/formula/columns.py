@@ -131,10 +131,6 @@ class Columns:
     def atoms(self) -> Array:
         return self.per_column([block.atom for block in self.design.blocks])
 
-    @cached_property
-    def is_dense(self) -> Array:
-        return self.per_column([not block.keys for block in self.design.blocks])
-
     def offset(self, block: Block, codes: dict[int, Array]) -> Array | int:
         """The column within a block, from level codes. The first category varies fastest."""
         offset: Any = 0
