@@ -14,6 +14,7 @@ from tests.support import sample
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASED_PROGRAMS = sorted((ROOT / "tests/released").glob("*/programs/*.md"))  # as each release's docs had them
 SHOP = """
 CREATE TABLE sales AS
 SELECT day, store, ['north', 'south', 'west'][1 + store % 3] AS region, promo, price,
@@ -34,7 +35,9 @@ def blocks(page):
 
 
 @pytest.mark.filterwarnings("ignore::streamreg.StreamregWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES + RELEASED_PROGRAMS if blocks(page)], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_examples(page, command):
     with duckdb.connect("shop.duckdb") as connection:
         connection.execute(SHOP)
