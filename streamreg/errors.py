@@ -1,8 +1,14 @@
 """Every refusal that streamreg makes, and the one warning it gives."""
 
+from streamreg.secrets import redact
+
 
 class StreamregError(Exception):
     """Base of all refusals. The message names the cause and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        # Any argument may be a connection string in the wrong place, and messages repeat their arguments.
+        super().__init__(redact(message))
 
 
 class UsageError(StreamregError):

@@ -258,6 +258,7 @@ class AlchemyDatabase(Database):
 
 class _MisfitError(DataError):
     def __init__(self, position: int, value: Any) -> None:
+        super().__init__(f"The value {value!r} is unlike its column's others.")
         self.position, self.value = position, value
 
 

@@ -30,7 +30,7 @@ def parse_url(text: str | sa.URL) -> sa.URL:
         url = None
     if url is None or "@" in f"{url.host}{'' if url.host is None else url.database}":
         raise SourceError(
-            "The database URL is malformed. Write it as dialect://user:password@host/database, "
+            "The database URL is malformed. Write it as dialect://user:***@host/database, "
             "with @ and / in the password as %40 and %2F."
         )
     return url.set(drivername="postgresql") if url.drivername == "postgres" else url
