@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from itertools import product
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -82,7 +82,10 @@ class Columns:
             levels[key] = take(values, sort_order([values])) if len(values) else values
             if key in design.unforced_text:
                 _check_text(design, key, levels[key])
-        return cls.with_levels(design, moments, levels)
+        columns = cls.with_levels(design, moments, levels)
+        for part in (part for block in design.blocks for part in block.parts if part.reference is not None):
+            columns.reference(part)  # an unknown one is refused, whatever the coding
+        return columns
 
     @classmethod
     def with_levels(cls, design: Design, moments: Moments, levels: dict[int, pa.Array]) -> "Columns":
@@ -149,19 +152,43 @@ class Columns:
         cells = (cell for block in self.design.blocks for cell in product(*map(labels, reversed(block.parts))))
         return [":".join(reversed(cell)) or INTERCEPT for cell in cells]
 
-    def reference(self, part: Part) -> Array:
-        """Each group's reference level: the one asked for if the group has it, else its first."""
-        assert part.key is not None
-        seen, names = self.seen[part.key], self.level_names[part.key]
-        first = seen.argmax(axis=1) if names else np.zeros(len(seen), np.int64)
-        if part.reference is None:
-            return first
+    def _named_reference(self, part: Part) -> int:
+        assert part.key is not None and part.reference is not None
+        names = self.level_names[part.key]
         for spelling in (part.reference, f"{part.reference}.0", part.reference.removesuffix(".0")):
             if spelling in names:
-                return np.where(seen[:, names.index(spelling)], names.index(spelling), first)
+                return names.index(spelling)
         raise DataError(
             f"{part.label} has no level {part.reference!r} to use as its reference. Its levels are: {listing(names)}."
         )
+
+    def reference(self, part: Part) -> Array:
+        """Each group's reference level: the one asked for if the group has it, else its first."""
+        assert part.key is not None
+        seen = self.seen[part.key]
+        first = seen.argmax(axis=1) if seen.shape[1] else np.zeros(len(seen), np.int64)
+        if part.reference is None:
+            return first
+        named = self._named_reference(part)
+        return np.where(seen[:, named], named, first)
+
+    @cached_property
+    def solving_order(self) -> Array:
+        """The order in which columns enter the fit. Of columns that repeat each other, the last is left out.
+
+        So where a category has a column for every level, as in C(year, ref=2010):treated, the reference that the
+        user named comes last in its block.
+        """
+        order = np.arange(len(self))
+        for (start, stop), block in zip(pairwise(self.starts), self.design.blocks, strict=True):
+            is_reference, stride = np.zeros(stop - start, bool), 1
+            for part in block.parts:
+                size = 1 if part.key is None else len(self.levels[part.key])
+                if part.reference is not None and not part.contrasts:
+                    is_reference |= np.arange(stop - start) // stride % size == self._named_reference(part)
+                stride *= size
+            order[start:stop] = start + np.argsort(is_reference, kind="stable")
+        return order
 
     @cached_property
     def references(self) -> dict[str, list[str | None]]:

@@ -1,7 +1,7 @@
 """Coefficients from Gram matrices: ordinary and two-stage least squares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -28,6 +28,18 @@ class Estimates:
     score_basis: Array | None = None  # two-stage only: from a row of all columns to its whitened first-stage fit
     first_stage: Array | None = None  # (groups, 4): explained and residual squares at the least F, their ranks
 
+    def reordered(self, position: Array) -> "Estimates":
+        """Return the estimates with column j taken from `position[j]`."""
+        own = position[: self.coef.shape[1]]
+        return replace(
+            self,
+            coef=self.coef[:, own],
+            root=self.root[:, own[:, None], own],
+            kept=self.kept[:, own],
+            relations=self.relations[:, own],
+            score_basis=None if self.score_basis is None else self.score_basis[:, position[:-1, None], own],
+        )
+
 
 def _relations(solution: Solution, active: Array, weight: Array, count: int) -> Array:
     aliased = (active & ~solution.kept)[:, :count]
@@ -47,6 +59,17 @@ def subsystem(gram: Array, active: Array, blur: Blur, index: Array) -> Solution:
 
 
 def estimate(columns: Columns, active: Array, gram: Array, blur: Blur, rough: Array, weight: Array) -> Estimates:
+    """Solve each group's Gram matrix, with the columns entering in their `solving_order`."""
+    order = columns.solving_order
+    if (order[1:] > order[:-1]).all():
+        return _estimate(columns, active, gram, blur, rough, weight)
+    found = _estimate(
+        columns, active[:, order], gram[:, :, order[:, None], order], blur.columns(order), rough[:, order], weight
+    )
+    return found.reordered(np.argsort(order))
+
+
+def _estimate(columns: Columns, active: Array, gram: Array, blur: Blur, rough: Array, weight: Array) -> Estimates:
     count = columns.regressor_count
     solution = solve(gram, active, blur)
     amplification = solution.amplification(rough * active).max(axis=1)

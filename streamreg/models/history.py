@@ -100,7 +100,8 @@ def on_one_reference(current: Model, series: Sequence[Moments]) -> Model:
     design = current.design
     moments = merge([each.labelled(to_arrow(np.array([at]))) for at, each in enumerate(series)]).sorted()
     columns = Columns.of(design.with_references({}), moments)
-    references = {}
+    named = {part.key: part.reference for block in design.regressors for part in block.parts if part.reference}
+    references = {key: name for key, names in columns.level_names.items() if (name := named.get(key)) and name in names}
     for part in (part for block in design.regressors for part in block.parts if part.contrasts):
         assert part.key is not None
         names, counts = columns.level_names[part.key], columns.seen[part.key].sum(axis=0)
