@@ -1,6 +1,7 @@
 """Matches the names that users type to the names that a source has."""
 
 import difflib
+import unicodedata
 from collections.abc import Sequence
 
 from streamreg.errors import SourceError
@@ -11,7 +12,24 @@ class UnknownNameError(SourceError):
 
 
 def fold(name: str) -> str:
-    return name.strip().casefold()
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def split_list(text: str, marks: str = ",") -> list[str]:
+    """Split at each of the marks that stands outside parentheses, backticks and a function's quotes."""
+    pieces, depth, quote = [""], 0, ""
+    for character in text:
+        if quote:
+            quote = "" if character == quote else quote
+        elif character == "`" or (depth and character in "'\""):
+            quote = character
+        elif character in "()":
+            depth += 1 if character == "(" else -1
+        elif character in marks and not depth:
+            pieces.append("")
+            continue
+        pieces[-1] += character
+    return [piece.strip() for piece in pieces if piece.strip()]
 
 
 class Names:

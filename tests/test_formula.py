@@ -63,7 +63,7 @@ def test_names_match_without_case_or_outer_spaces():
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("y x", "needs a '~'"), ("y ~", "needs a column"), ("y ~ x^2", r"I\(x\*\*2\)"), ("y ~ x / z", r"inside I\(\)"),
+        ("y x", "needs a '~'"), ("y ~", "needs a column"), ("y ~ x^2", r"I\(x\*\*2\)"), ("y ~ 1 / z", r"inside I\(\)"),
         ("y ~ unit price", "backticks"), ("y ~ np.log(x)", "no function np.log"), ("y ~ (x", r"needs '\)'"),
         ("y + z ~ x", "response must be one"), ("y ~ y", "two parts"), ("y ~ 0", "no terms"), ("y ~ 2 * x", "number"),
         ("y ~ __import__('os')", "no function"), ("y ~ I(0 < x < 1)", "chained"), ("y ~ x | a | b", "instruments"),

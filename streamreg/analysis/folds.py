@@ -34,7 +34,7 @@ class Validated:
 
 def _in_folds(count: int, seed: int, rows: Rows) -> Rows:
     """Until here, the rows' group columns are the fold key's."""
-    fold = buckets(hash_rows(rows.groups or [*rows.atoms[1:], *rows.keys], len(rows), seed), count)
+    fold = buckets(hash_rows(rows.groups or [*rows.atoms[1:], *rows.keys], len(rows), int(seed)), count)
     dropped = rows.dropped and Dropped(
         [to_arrow(np.zeros(rows.dropped.counts.shape[1], np.int64))], rows.dropped.counts
     )

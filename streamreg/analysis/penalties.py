@@ -25,12 +25,14 @@ class Penalty:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", choice("penalty", self.kind, PENALTIES))
-        if not (isinstance(self.l1_ratio, int | float) and 0 < self.l1_ratio <= 1):
+        if not (isinstance(self.l1_ratio, int | float | np.number) and 0 < self.l1_ratio <= 1):
             raise UsageError("l1_ratio must be above 0 and at most 1. For 0, use the ridge penalty.")
         try:
             values = np.array(self.alphas, float).ravel()
         except (TypeError, ValueError):
             values = np.zeros(0)
+        if isinstance(self.alphas, np.integer):
+            object.__setattr__(self, "alphas", int(self.alphas))
         if not (len(values) and np.isfinite(values).all() and (values > 0).all()):
             raise UsageError("alphas must be a count of penalties, or positive numbers.")
         object.__setattr__(self, "l1_ratio", {"ridge": 0.0, "lasso": 1.0}.get(self.kind, self.l1_ratio))

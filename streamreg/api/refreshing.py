@@ -13,6 +13,7 @@ from streamreg.refreshing.changes import Changes
 from streamreg.refreshing.refresh import Stored, refreshed
 from streamreg.results.fit import Fit, GroupedFit, wrap
 from streamreg.scan.execution import require_count
+from streamreg.scan.scan import Scan
 from streamreg.sources.opening import Selection
 from streamreg.store import saved
 from streamreg.store.atomic import check_writable
@@ -34,16 +35,19 @@ def _given(selection: Selection) -> dict[str, Any]:
     return {name: value for name, value in {**options.pop("csv"), **options}.items() if value is not None}
 
 
-def _stored(path: str, spec: Spec, selection: str) -> Stored:
+def _load(path: str) -> Stored:
     model, history = saved.load(path)
     if history is None:
         raise ModelFileError(f"{path} is a plain model, with no partitions. {_REBUILD}")
-    difference = model.design.spec.difference(spec) or (
-        history.selection != selection and "`table`, `query`, `where` or the CSV options"
+    return Stored(model, history)
+
+
+def _check_same_request(path: str, stored: Stored, spec: Spec, selection: str) -> None:
+    difference = stored.model.design.spec.difference(spec) or (
+        stored.history.selection != selection and "`table`, `query`, `where` or the CSV options"
     )
     if difference:
         raise ModelFileError(f"{path} and this run differ in {difference}. Give the file's options. {_REBUILD}")
-    return Stored(model, history)
 
 
 def refresh(
@@ -81,10 +85,14 @@ def refresh(
     exists = os.path.exists(path) and os.path.getsize(path) > 0
     if exists and rebuild:
         saved.require_model_file(path)
-    before = _stored(path, spec, selection) if exists and not rebuild else None
-    after, changes = scanning(
-        source, spec, reading, lambda scan: refreshed(scan, before, selection, window, lookback), output=path
-    )
+    before = _load(path) if exists and not rebuild else None
+
+    def update(scan: Scan) -> tuple[Stored, Changes]:
+        if before is not None:
+            _check_same_request(path, before, scan.design.spec, selection)
+        return refreshed(scan, before, selection, window, lookback)
+
+    after, changes = scanning(source, spec, reading, update, output=path)
     if before is None or after.model is not before.model:
         saved.save(path, after.model, after.history)
     return Refresh(wrap(after.model, after.history), changes)

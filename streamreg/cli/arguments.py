@@ -4,6 +4,7 @@ import argparse
 from typing import Any, NoReturn
 
 from streamreg import __version__
+from streamreg.names import split_list
 from streamreg.secrets import redact
 
 _SOURCE = (
@@ -29,11 +30,6 @@ _FORMULA = """formulas:
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {redact(message)}. See `{self.prog} --help`.\n")
-
-
-def _names(text: str) -> list[str]:
-    """Split at commas, except inside backticks or parentheses."""
-    return [text] if "`" in text or "(" in text else [name for name in text.split(",") if name]
 
 
 def _rows(parser: argparse.ArgumentParser) -> None:
@@ -75,12 +71,14 @@ def _fitting(parser: argparse.ArgumentParser, by: bool = True) -> None:
     parser.add_argument("source", help=_SOURCE)
     group = parser.add_argument_group("model")
     if by:
-        group.add_argument("--by", action="extend", type=_names, metavar="COLUMNS", help="a fit for each group, as a,b")
+        group.add_argument(
+            "--by", action="extend", type=split_list, metavar="COLUMNS", help="a fit for each group, as a,b"
+        )
     group.add_argument("--weights", metavar="COLUMN", help="precision weights")
     group.add_argument("--frequency", metavar="COLUMN", help="how many rows each row stands for")
     group.add_argument("--vcov", metavar="KIND", help="iid (default), or HC0 to HC3 for robust errors")
     group.add_argument(
-        "--cluster", action="extend", type=_names, metavar="COLUMNS", help="clustered errors, on one column or two"
+        "--cluster", action="extend", type=split_list, metavar="COLUMNS", help="clustered errors, on one column or two"
     )
     group.add_argument("--family", help="gaussian (default), binomial or poisson")
     group.add_argument("--offset", metavar="COLUMN", help="of a GLM, such as 'log(exposure)'")
@@ -121,7 +119,7 @@ def _scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--keep",
         action="extend",
-        type=_names,
+        type=split_list,
         metavar="COLUMNS",
         help="the input columns to pass through (default all)",
     )
@@ -237,7 +235,7 @@ def build_parser() -> argparse.ArgumentParser:
     _fitting(parser := command("cv", "cross-validate a fit, or choose a penalty, in one scan", False), by=False)
     parser.add_argument("--folds", type=int, default=10, help="default 10")
     parser.add_argument(
-        "--fold-key", action="extend", type=_names, metavar="COLUMNS", help="rows that share it share a fold"
+        "--fold-key", action="extend", type=split_list, metavar="COLUMNS", help="rows that share it share a fold"
     )
     parser.add_argument("--seed", type=int, default=0)
     _penalty(parser, None)

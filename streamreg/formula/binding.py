@@ -7,12 +7,13 @@ from streamreg.errors import DataError, FormulaError, UsageError
 from streamreg.formula.design import INTERCEPT, Atom, Block, Design, Part, Role
 from streamreg.formula.expr import COMPARISONS, Call, Column, Expr, Literal, label, text
 from streamreg.formula.functions import DATE_PARTS, DAY
+from streamreg.formula.keys import PAIR
 from streamreg.formula.kinds import Kind
 from streamreg.formula.parse import Factor, Node, parse_option
 from streamreg.formula.spec import Spec
 from streamreg.formula.terms import ABSENT, CONTRASTS, Expander, codings
 from streamreg.formula.text_check import TextAsNumberError
-from streamreg.names import Names
+from streamreg.names import Names, split_list
 from streamreg.stats.layout import KeySet
 
 
@@ -38,7 +39,7 @@ class _Binder:
             None if each is None else self._number(self._option(each))
             for each in (spec.weights, spec.frequency, spec.offset)
         )
-        clusters = [self._key(self._expression(self._option(each))) for each in spec.cluster]
+        clusters = list(dict.fromkeys(map(self._cluster, spec.cluster)))
         by = [self._expression(self._option(each)) for each in spec.by]
         fold_key = [self._expression(self._option(each)) for each in spec.fold_key]
         partition = [self._partition(spec.partition)] if spec.partition else []
@@ -72,6 +73,10 @@ class _Binder:
 
     def _option(self, written: str) -> Expr:
         return Column(written) if self._names.find(written) is not None else parse_option(written)
+
+    def _cluster(self, written: str) -> KeySet:
+        parts = [written] if self._names.find(written) is not None else split_list(written, PAIR)
+        return tuple(sorted({self._key(self._expression(self._option(part))) for part in parts}))
 
     def _partition(self, written: str) -> Expr:
         expr = self._expression(self._option(written))

@@ -48,7 +48,7 @@ class Design:
     keys: list[Expr]
     blocks: list[Block]  # by role, in the order above
     effects: list[KeySet]
-    clusters: list[int]
+    clusters: list[KeySet]
     groups: list[Expr]  # the partition, if any, then `by`
     fold_key: list[Expr]
     weights: Expr | None
@@ -117,7 +117,9 @@ class Design:
         """With these keys' reference levels, whatever the formula says; the other keys use their first level."""
 
         def moved(part: Part) -> Part:
-            return replace(part, reference=None if part.key is None else levels.get(part.key))
+            if part.key is None or not (part.contrasts or part.reference):
+                return part
+            return replace(part, reference=levels.get(part.key))
 
         blocks = [replace(block, parts=tuple(map(moved, block.parts))) for block in self.blocks]
         # It is for parts of the data, and only the whole can show that a text column holds numbers.

@@ -11,12 +11,26 @@ from streamreg import limits
 from streamreg.errors import FormulaError
 from streamreg.formula.expr import COMPARISONS, PRECEDENCE, Call, Column, Expr, Literal, column_names
 from streamreg.formula.functions import NAMED
+from streamreg.secrets import redact
 
 _TOKEN = re.compile(
     r"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>[^\W\d][\w.]*)
     |`(?P<quoted>(?:[^`]|``)+)`|(?P<string>"[^"]*"|'[^']*')|(?P<symbol>\*\*|[<>=!]=|\S))""",
     re.VERBOSE,
 )
+# What other programs write, and how it is written here.
+_FOREIGN_SYMBOLS = {
+    "#": "Write Stata's a#b as a:b, and a##b as a*b.",
+    "%": "A formula has no %. Write R's a %in% b as a:b, and take a remainder in a `query`.",
+    "[": "Write fixest's varying slope f[x] as the regressor C(f):x, with f as an effect.",
+    **dict.fromkeys(("^", "**"), "Write a power inside I(), as in I(x**2), and an interaction as a:b."),
+}
+_FOREIGN_FUNCTIONS = {
+    **dict.fromkeys(("factor", "as.factor", "relevel"), 'Write C(g), or C(g, ref="b") for a reference level.'),
+    "i": "Write C(g) for i(g), and C(g, ref=3):x for i(g, x, ref=3).",
+    "offset": "Give it as the option `offset`.",
+    "ln": "The natural logarithm is log().",
+}
 _TREE_DEPTH = 150  # of one expression, where a chain of sums is as deep as it is long
 
 
@@ -29,13 +43,21 @@ class Factor:
 
 @dataclass(frozen=True)
 class Operation:
-    """A run of operands joined by `+` and `-`, by `*`, or by `:`. The first operator stands before the first."""
+    """Operands joined by `+` and `-`, by `*` and `/`, or by `:`. The first operator stands before the first."""
 
     operators: tuple[str, ...]
     operands: tuple["Node", ...]
 
 
-Node = Factor | Operation | str  # the strings are "0", "1" and "."
+@dataclass(frozen=True)
+class Crossing:
+    """`(a + b)^2` stands for the terms and their interactions, up to a degree."""
+
+    terms: "Node"
+    degree: int
+
+
+Node = Factor | Operation | Crossing | str  # the strings are "0", "1" and "."
 
 
 @dataclass(frozen=True)
@@ -61,6 +83,8 @@ def _leaves(*nodes: Node | None) -> Iterator[Factor | str]:
     for node in nodes:
         if isinstance(node, Operation):
             yield from _leaves(*node.operands)
+        elif isinstance(node, Crossing):
+            yield from _leaves(node.terms)
         elif node is not None:
             yield node
 
@@ -87,6 +111,7 @@ class _Parser:
         ]
         self._tokens.append(_Token("end", "", len(source)))
         self._next = self._depth = 0
+        self._in_effects = False
 
     @property
     def _token(self) -> _Token:
@@ -99,6 +124,9 @@ class _Parser:
         return self._tokens[self._next - 1].text
 
     def _error(self, message: str) -> FormulaError:
+        if (redacted := redact(self._source)) != self._source:
+            # Even the token at fault may be part of the password.
+            return FormulaError(f"{redacted[:200]!r} is not a formula. The formula comes first, then the source.")
         start = max(0, self._token.position - 40)
         excerpt = re.sub(r"\s", " ", self._source[start : start + 80])
         return FormulaError(f"{message}\n  {excerpt}\n  {' ' * (self._token.position - start)}^")
@@ -106,8 +134,8 @@ class _Parser:
     def _unexpected(self, wanted: str, previous: str | None = None) -> FormulaError:
         token = self._token
         previous = previous or self._tokens[self._next - 1].text
-        if token.kind == "symbol" and token.text in ("^", "**"):
-            return self._error("A power must stand inside I(), as in I(x**2).")
+        if token.kind == "symbol" and token.text in _FOREIGN_SYMBOLS:
+            return self._error(_FOREIGN_SYMBOLS[token.text])
         if token.kind == "symbol" and token.text in ("/", *COMPARISONS):
             return self._error(f"Arithmetic must stand inside I(), as in I(a {token.text} b).")
         hint = " Put a name with spaces or symbols in backticks: `unit price`." if previous and token.text else ""
@@ -134,12 +162,14 @@ class _Parser:
         if not any(token[:2] == ("symbol", "~") for token in self._tokens):
             raise self._error("A formula needs a '~' between the response and the regressors, as in 'y ~ x'.")
         response = self._term_part()
-        if not isinstance(response, Factor) or response.forced or self._accept("+", "-", "*", ":"):
+        if not isinstance(response, Factor) or response.forced or self._accept("+", "-", "*", "/", ":"):
             raise self._error("The response must be one numeric column or function. Put arithmetic inside I().")
         self._expect("~")
         parts = [self._sum()]
         while len(parts) < 3 and self._accept("|"):
+            self._in_effects = self._next_divider() != "~"
             parts.append(self._sum())
+        self._in_effects = False
         endogenous = instruments = None
         if len(parts) > 1 and self._accept("~"):
             endogenous, instruments = parts.pop(), self._sum()
@@ -147,18 +177,44 @@ class _Parser:
             raise self._unexpected("'~' and the instruments")
         return Formula(response.expr, parts[0], parts[1] if len(parts) > 1 else None, endogenous, instruments)
 
+    def _next_divider(self) -> str | None:
+        dividers = (token for token in self._tokens[self._next :] if token[:2] in (("symbol", "|"), ("symbol", "~")))
+        return next((token.text for token in dividers), None)
+
     def _sum(self) -> Node:
-        operators, operands = [self._accept("+", "-") or "+"], [self._joined("*")]
+        operators, operands = [self._accept("+", "-") or "+"], [self._product()]
         while operator := self._accept("+", "-"):
             operators.append(operator)
-            operands.append(self._joined("*"))
+            operands.append(self._product())
         return Operation(tuple(operators), tuple(operands))
 
-    def _joined(self, operator: str) -> Node:
-        operands: list[Node] = []
-        while not operands or self._accept(operator):
-            operands.append(self._joined(":") if operator == "*" else self._term_part())
-        return operands[0] if len(operands) == 1 else Operation((operator,) * len(operands), tuple(operands))
+    def _product(self) -> Node:
+        operators, operands = ["*"], [self._interaction()]
+        while operator := self._accept("*", "/"):
+            operators.append(operator)
+            operands.append(self._interaction())
+            if operator == "/" and "1" in operands[-2:]:
+                raise self._error("Arithmetic must stand inside I(), as in I(1 / x).")
+        return operands[0] if len(operands) == 1 else Operation(tuple(operators), tuple(operands))
+
+    def _interaction(self) -> Node:
+        """Among the effects, fixest's a^b is an interaction too."""
+        operands = [self._crossing()]
+        while self._accept(":") or (self._in_effects and self._accept("^")):
+            operands.append(self._crossing())
+        return operands[0] if len(operands) == 1 else Operation((":",) * len(operands), tuple(operands))
+
+    def _crossing(self) -> Node:
+        terms = self._term_part()
+        if self._token[:2] not in (("symbol", "^"), ("symbol", "**")) or self._tokens[self._next + 1].kind != "number":
+            return terms
+        leaves, degree = list(_leaves(terms)), self._tokens[self._next + 1].text
+        if "." not in leaves and sum(isinstance(leaf, Factor) for leaf in leaves) < 2:
+            raise self._unexpected("an operator")  # R reads x^2 as x, and fixest as its square
+        if degree not in map(str, range(1, limits.INTERACTION_DEGREE + 1)):
+            raise self._error(f"The degree of (a + b)^2 must be a whole number up to {limits.INTERACTION_DEGREE}.")
+        self._next += 2
+        return Crossing(terms, int(degree))
 
     def _term_part(self) -> Node:
         token = self._token
@@ -240,10 +296,8 @@ class _Parser:
             raise self._error("This number is too large.")
         is_call = token.kind == "name" and self._tokens[self._next + 1][:2] == ("symbol", "(")
         if is_call and token.text not in NAMED:
-            raise self._error(
-                f"There is no function {token.text}() here. The functions are {', '.join(NAMED)}, and C around a "
-                "whole factor."
-            )
+            known = f"The functions are {', '.join(NAMED)}, and C around a whole factor."
+            raise self._error(f"There is no function {token.text}() here. {_FOREIGN_FUNCTIONS.get(token.text, known)}")
         self._next += 1
         if is_call:
             return Call(token.text, (self._operand(),))
@@ -267,5 +321,11 @@ def parse_expression(source: str) -> Expr:
 
 
 def parse_option(source: str) -> Expr:
-    """An option such as `weights` is a column's name, or an expression if it has a function or arithmetic."""
-    return parse_expression(source) if any(mark in source for mark in "(`/*+") else Column(source)
+    """Read an option such as `weights` as an expression or, where it cannot be one, as the odd name of a column."""
+    try:
+        expr = parse_expression(source.strip().removeprefix("~"))
+    except FormulaError:
+        if "(" in source or "`" in source:
+            raise
+        return Column(source)
+    return Column(source) if isinstance(expr, Literal) else expr

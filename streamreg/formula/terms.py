@@ -1,14 +1,15 @@
 """The algebra of terms, and the choice of contrasts that keeps their columns independent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 from typing import Generic, TypeVar
 
 from streamreg import limits
 from streamreg.errors import FormulaError, LimitError
-from streamreg.formula.parse import Factor, Node, Operation
+from streamreg.formula.parse import Crossing, Factor, Node, Operation
 
 Part = TypeVar("Part")
+Terms = dict[frozenset[Part], tuple[Part, ...]]  # each term as it was first written
 ABSENT, CONTRASTS, ALL_LEVELS = range(3)
 
 
@@ -22,9 +23,7 @@ class Expander(Generic[Part]):
         """By degree, then as written."""
         return sorted(self._expand(node, {frozenset(): ()} if intercept else {}).values(), key=len)
 
-    def _expand(
-        self, node: Node, terms: dict[frozenset[Part], tuple[Part, ...]]
-    ) -> dict[frozenset[Part], tuple[Part, ...]]:
+    def _expand(self, node: Node, terms: Terms[Part]) -> Terms[Part]:
         """`terms` with the node's added."""
         if isinstance(node, Factor):
             part = self._bind(node)
@@ -35,7 +34,7 @@ class Expander(Generic[Part]):
             added: list[tuple[Part, ...]] = [()] if node == "1" else [(part,) for part in self._others()]
             for term in added:
                 terms.setdefault(frozenset(term), term)
-        elif node.operators[0] in "+-":
+        elif isinstance(node, Operation) and node.operators[0] in "+-":
             for operator, operand in zip(node.operators, node.operands, strict=True):
                 if operator == "+" and isinstance(operand, Operation) and operand.operators[0] in "+-":
                     # What is removed inside parentheses is removed only there; but 0 or -1 holds for the whole.
@@ -49,26 +48,40 @@ class Expander(Generic[Part]):
                     for key in self._expand(operand, {}):
                         terms.pop(key, None)
         else:
-            for key, term in self._crossed(node.operands, keep_operands=node.operators[0] == "*").items():
+            for key, term in self._cross(node).items():
                 terms.setdefault(key, term)
         _check_count(len(terms))
         return terms
 
-    def _crossed(self, operands: Sequence[Node], keep_operands: bool) -> dict[frozenset[Part], tuple[Part, ...]]:
-        if "0" in operands:
+    def _cross(self, node: Operation | Crossing) -> Terms[Part]:
+        """Expand `:`, `*`, `/` and `^` as R does."""
+        if isinstance(node, Crossing):
+            operators, operands = ("*",) * node.degree, [self._expand(node.terms, {})] * node.degree
+        elif "0" in node.operands:
             raise FormulaError("0 removes the intercept and cannot be part of an interaction. Write `0 + ...`.")
-        left = self._expand(operands[0], {})
-        for operand in operands[1:]:
-            right = self._expand(operand, {})
-            crossed = {**left, **right} if keep_operands else {}
-            for first, second in product(left.values(), right.values()):
-                term = tuple(dict.fromkeys(first + second))
-                if len(term) > limits.INTERACTION_DEGREE:
-                    raise LimitError(f"An interaction has more than {limits.INTERACTION_DEGREE} parts. Use fewer.")
-                crossed.setdefault(frozenset(term), term)
-                _check_count(len(crossed))
-            left = crossed
+        else:
+            operators, operands = node.operators, [self._expand(operand, {}) for operand in node.operands]
+        left = operands[0]
+        for operator, right in zip(operators[1:], operands[1:], strict=True):
+            if operator == "/":  # the right side is nested within all of the left
+                whole = tuple(part for term in left.values() for part in term)
+                left = _with_interactions(left, [whole], right.values())
+            else:
+                left = _with_interactions(left | right if operator == "*" else {}, left.values(), right.values())
         return left
+
+
+def _with_interactions(
+    terms: Terms[Part], left: Iterable[tuple[Part, ...]], right: Iterable[tuple[Part, ...]]
+) -> Terms[Part]:
+    terms = dict(terms)
+    for first, second in product(left, right):
+        term = tuple(dict.fromkeys(first + second))
+        if len(term) > limits.INTERACTION_DEGREE:
+            raise LimitError(f"An interaction has more than {limits.INTERACTION_DEGREE} parts. Use fewer.")
+        terms.setdefault(frozenset(term), term)
+        _check_count(len(terms))
+    return terms
 
 
 def _check_count(count: int) -> None:

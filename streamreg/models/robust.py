@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
 from streamreg.arrays import Array, raw_values, to_arrow
 from streamreg.errors import DataError
+from streamreg.formula.design import Design
 from streamreg.models.clusters import Scores, ScoreTable
 from streamreg.models.linear import Solved, wald_f
 from streamreg.models.located import Locator
@@ -19,7 +21,7 @@ from streamreg.scan.scan import Scan
 from streamreg.stats import dd
 from streamreg.stats.covariance import clipped_root, outer_sums, signed_root, variances
 from streamreg.stats.hashing import hash_rows
-from streamreg.stats.layout import Layout
+from streamreg.stats.layout import KeySet, Layout, union
 from streamreg.stats.levels import Lookup
 from streamreg.stats.moments import COUNT, DROPPED, Moments
 from streamreg.stats.rows import Rows
@@ -100,22 +102,22 @@ class _ClusterSums:
         return _ClusterSums(ways, [np.stack([each[:, 0].min(axis=0), each[:, 1].max(axis=0)]) for each in spans])
 
 
-def _maybe_nested(model: Model) -> list[tuple[int, int]]:
+def _is_plainly_nested(design: Design, effect: KeySet) -> bool:
+    return any(set(cluster) <= set(effect) for cluster in design.clusters)
+
+
+def _maybe_nested(model: Model) -> list[tuple[int, KeySet]]:
     """The pairs of an effect and a cluster key for which only the rows can tell whether one lies within the other."""
     design = model.design
-    return [
-        (at, key)
-        for at, keys in enumerate(design.effects)
-        if not set(keys) & set(design.clusters)
-        for key in design.clusters
-    ]
+    doubtful = [at for at, effect in enumerate(design.effects) if not _is_plainly_nested(design, effect)]
+    return list(product(doubtful, design.clusters))
 
 
 class _ClusterReducer:
     def __init__(self, locator: Locator) -> None:
         self._locator, model = locator, locator.model
         clusters = model.design.clusters
-        self._ways = [[key] for key in clusters] + [clusters] * (len(clusters) - 1)
+        self._ways = clusters if len(clusters) == 1 else [*clusters, union(*clusters)]
         self._tables = [ScoreTable(len(way) + bool(model.moments.groups), locator.width) for way in self._ways]
         self._pairs = _maybe_nested(model)
         self._spans = [
@@ -134,11 +136,11 @@ class _ClusterReducer:
         group = [] if located.group is None else [to_arrow(located.group)]
         for table, way in zip(self._tables, self._ways, strict=True):
             table.add([*group, *(rows.keys[key] for key in way)], located.entries, score)
-        hashes = {key: hash_rows([rows.keys[key]], len(rows)) for key in {key for _, key in self._pairs}}
-        for (effect, key), span in zip(self._pairs, self._spans, strict=True):
+        hashes = {way: hash_rows([rows.keys[key] for key in way], len(rows)) for way in {way for _, way in self._pairs}}
+        for (effect, way), span in zip(self._pairs, self._spans, strict=True):
             assert located.levels is not None
-            np.minimum.at(span[0], located.levels[effect], hashes[key])
-            np.maximum.at(span[1], located.levels[effect], hashes[key])
+            np.minimum.at(span[0], located.levels[effect], hashes[way])
+            np.maximum.at(span[1], located.levels[effect], hashes[way])
 
     def finish(self) -> _ClusterSums:
         return _ClusterSums([table.finish() for table in self._tables], self._spans)
@@ -147,7 +149,7 @@ class _ClusterReducer:
 def _parameters(model: Model, spans: list[Array]) -> Array:
     """k in the clustered correction. As in fixest, an effect that lies within clusters counts for nothing."""
     size, design = len(model), model.design
-    nested = [np.full(size, bool(set(keys) & set(design.clusters))) for keys in design.effects]
+    nested = [np.full(size, _is_plainly_nested(design, keys)) for keys in design.effects]
     for (at, _), span in zip(_maybe_nested(model), spans, strict=True):
         nested[at] |= np.bincount(model.effects[at].group, span[0] != span[1], size) == 0
     everything = model.moments.tally[COUNT] - model.figures["df_resid"]

@@ -97,7 +97,7 @@ def figures(model: Model, level: float = 0.95) -> dict[str, Array]:
 
 def vcov_name(model: Model) -> str:
     design = model.design
-    clusters = ", ".join(label(design.keys[key]) for key in design.clusters)
+    clusters = ", ".join(map(design.key_label, design.clusters))
     return "none" if "alpha" in model.figures else f"cluster({clusters})" if clusters else design.spec.vcov
 
 

@@ -14,11 +14,12 @@ from streamreg.formula.columns import level_guard
 from streamreg.formula.design import Design
 from streamreg.formula.evaluate import evaluate
 from streamreg.formula.expr import Expr, column_names
+from streamreg.formula.keys import with_plain_keys
 from streamreg.formula.kinds import kinds_of
 from streamreg.formula.parse import parse_option
 from streamreg.formula.spec import Spec
 from streamreg.formula.text_check import TextAsNumberError, odd_one_out
-from streamreg.names import Names
+from streamreg.names import Names, split_list
 from streamreg.scan.execution import Execution
 from streamreg.scan.progress import Progress
 from streamreg.scan.workers import coalesced, share_out
@@ -47,8 +48,11 @@ def wanted_by(spec: Spec) -> Wanted:
     def names_in(*options: str | None) -> set[str]:
         found: set[str] = set()
         for option in filter(None, options):
-            with suppress(FormulaError):  # it may yet be the odd name of a column
-                found.update(column_names(parse_option(option)))
+            # Until the columns are known, a-b or a:b may be an expression or the name of one.
+            for piece in {option, *split_list(option, "+,"), *split_list(option, "+,:^#")}:
+                found.update([] if "(" in piece or "`" in piece else [piece])
+                with suppress(FormulaError):
+                    found.update(column_names(parse_option(piece)))
         return found
 
     names, numbers, has_dot = spec.parsed.names()
@@ -92,7 +96,7 @@ class Scan:
     @classmethod
     def of(cls, source: Source, spec: Spec, execution: Execution) -> "Scan":
         try:
-            design = bind(spec, kinds_of(source.schema))
+            design = bind(with_plain_keys(spec, Names(source.schema.names)), kinds_of(source.schema))
         except TextAsNumberError as error:
             raise TextAsNumberError(error.column, _example(source, error.column)) from None
         return cls.for_design(source, design, execution)

@@ -36,5 +36,7 @@ class CsvOptions:
             raise UsageError("separator must be one character, such as ',' or ';', or 'tab'.")
         if self.decimal not in (None, ".", ","):
             raise UsageError("decimal must be '.' or ','.")
-        if self.skip_rows is not None and not (isinstance(self.skip_rows, int) and self.skip_rows >= 0):
-            raise UsageError("skip_rows must be the number of lines above the header.")
+        if self.skip_rows is not None:
+            if not (hasattr(self.skip_rows, "__index__") and self.skip_rows >= 0):
+                raise UsageError("skip_rows must be the number of lines above the header.")
+            object.__setattr__(self, "skip_rows", int(self.skip_rows))
