@@ -7,6 +7,7 @@ import signal
 import sys
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from pytest import approx
 
@@ -115,3 +116,15 @@ def test_a_retry_counts_each_row_once(spark, tmp_path, fault):
     assert os.path.exists(marker)
     assert found.n == 100_000
     assert_fits_agree(found, sr.fit("y ~ x", rows.toArrow()))
+
+
+def test_a_frame_that_changes_between_passes_gives_one_runs_fit(spark):
+    def fresh_noise(batches):
+        for batch in batches:
+            x = np.random.default_rng().normal(size=batch.num_rows)
+            yield pa.record_batch(
+                {"x": x, "y": x + 1e6 * (batch["id"].to_numpy() % 50), "f": batch["id"].to_numpy() % 50}
+            )
+
+    rows = spark.range(0, 20_000, 1, 2).mapInArrow(fresh_noise, "x double, y double, f long")
+    assert sr.fit("I(y + x**3) ~ x | f", rows, vcov="HC1").coef["x"] == approx(4, abs=0.4)

@@ -64,8 +64,10 @@ def examine(scan: Scan, model: Model, history: History | None) -> Findings:
         scan = scan.viewed(lambda rows: rows.regrouped(lambda groups, _: groups[1:]))
     elif model.design.fold_key:
         scan = scan.viewed(lambda rows: rows.regrouped(lambda *_: []))
-    scan = replace(scan, design=with_raw_inputs(scan.design))
-    scan.expect_passes()
+    return replace(scan, design=with_raw_inputs(scan.design)).with_same_rows(partial(_make_passes, model, history))
+
+
+def _make_passes(model: Model, history: History | None, scan: Scan) -> Findings:
     maker = ResidualMaker(model)
     profile = scan.reduce(partial(Profiler, maker), Profile.merge)
     if not profile.powers[0]:

@@ -12,6 +12,7 @@ from streamreg.models.located import Locator
 from streamreg.models.model import Model
 from streamreg.models.retransform import log_base
 from streamreg.models.robust import with_robust_errors
+from streamreg.scan.in_database import InDatabase
 from streamreg.scan.planner import plan
 from streamreg.scan.scan import Scan
 from streamreg.stats.moments import COUNT
@@ -19,14 +20,25 @@ from streamreg.stats.rows import Rows
 
 
 def fit_model(scan: Scan) -> Model:
+    """Fit the scan's design, in the database if that is faster and proves right, else from a stream of the rows."""
     spec = scan.design.spec
-    if (in_database := plan(scan)) is not None:
-        with in_database.bound.unchanged():
-            if (result := linear.in_database(scan, in_database)) is not None:
-                model = replace(linear.classical(result), strategy="sql")
-                return with_robust_errors(scan, model, result, in_database) if spec.is_robust else model
-    if spec.is_robust or spec.smearing or scan.design.effects or spec.family != "gaussian":
-        scan.expect_passes()
+    if (in_database := plan(scan)) is not None and (model := _fit_in_database(scan, in_database)) is not None:
+        return model
+    has_passes = spec.is_robust or spec.smearing or scan.design.effects or spec.family != "gaussian"
+    return scan.with_same_rows(_fit_from_stream) if has_passes else _fit_from_stream(scan)
+
+
+def _fit_in_database(scan: Scan, in_database: InDatabase) -> Model | None:
+    if (result := linear.in_database(scan, in_database)) is None:
+        return None
+    model = replace(linear.classical(result), strategy="sql")
+    if not scan.design.spec.is_robust:
+        return model
+    return in_database.attempt(lambda: with_robust_errors(scan, model, result, in_database))
+
+
+def _fit_from_stream(scan: Scan) -> Model:
+    spec = scan.design.spec
     if scan.design.effects:
         from streamreg.models.effects import fit_with_effects
 
@@ -44,7 +56,7 @@ def fit_model(scan: Scan) -> Model:
             model = model.with_figures(
                 smearing=scan.reduce(partial(_Smearing, Locator(model)), _added) / model.moments.tally[COUNT]
             )
-    return replace(model, strategy="spark") if scan.source.is_distributed else model
+    return replace(model, strategy=scan.executor.strategy)
 
 
 _added: Callable[[Sequence[Array]], Array] = partial(np.sum, axis=0)

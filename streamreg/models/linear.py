@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamreg.arrays import Array
-from streamreg.errors import DataError, SourceError
+from streamreg.errors import DataError
 from streamreg.formula.columns import Columns
 from streamreg.formula.design import Design
 from streamreg.models.estimates import TRUSTED, Estimates, estimate_system, joined
@@ -64,12 +64,14 @@ def solved(design: Design, moments: Moments, threads: int = 1, center: Array | N
 def streamed(scan: Scan) -> Solved:
     """Float64 sums first. The groups for which they prove too coarse, if any, are read again and summed exactly."""
     design, threads = scan.design, scan.execution.workers
-    exact = not scan.rereads_freely and (bool(scan.groups) or len(design.layout.tables) > 1)
+    exact = not scan.source.cheap_to_read and (bool(scan.groups) or len(design.layout.tables) > 1)
     first = solved(design, scan.moments(exact), threads)
     if exact or not first.untrusted.any():
         return replace(first, needed_exact_sums=exact)
-    if not scan.rereads_freely:
+    if not scan.source.cheap_to_read:
         return first  # with no keys, each run of rows has passed a stricter test of its own
+    if not scan.executor.has_same_rows:
+        return replace(solved(design, scan.over(scan.source).moments(True), threads), needed_exact_sums=True)
     trusted, doubted = (first.moments.select(np.flatnonzero(mask)) for mask in (~first.untrusted, first.untrusted))
     lookup = Lookup(doubted.groups)
     again = scan.moments(True, lambda rows: rows.in_groups(lambda groups, size: lookup.find(groups, size) >= 0))
@@ -87,18 +89,16 @@ def _better_shift(moments: Moments, shift: Sequence[float]) -> list[float] | Non
 
 def in_database(scan: Scan, plan: InDatabase) -> Solved | None:
     """None if the strategy is auto and the database's sums will not do."""
+    return plan.attempt(lambda: _solve_in_database(scan, plan))
+
+
+def _solve_in_database(scan: Scan, plan: InDatabase) -> Solved | None:
     is_forced = scan.execution.strategy == "sql"
 
     def attempt() -> Solved:
-        with plan.bound.table.database.recoverable():
-            return solved(scan.design, plan.moments(), scan.execution.workers)
+        return solved(scan.design, plan.moments(), scan.execution.workers)
 
-    try:
-        result = attempt()
-    except SourceError as error:
-        if is_forced or "out of range" not in str(error):
-            raise
-        return None
+    result = attempt()
     if result.untrusted.any() and is_forced and scan.groups:
         plan.queries = replace(plan.queries, shift_by_group=True)
         result = attempt()

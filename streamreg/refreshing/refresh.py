@@ -15,7 +15,7 @@ from streamreg.models.linear import from_moments
 from streamreg.models.model import Model
 from streamreg.refreshing.changes import Changes, coefficient_moves, reference_changes
 from streamreg.refreshing.units import Survey, survey_files, survey_partitions, within
-from streamreg.scan.scan import Ledger, Scan
+from streamreg.scan.scan import Scan
 from streamreg.stats.levels import Levels
 from streamreg.stats.moments import Moments, merge
 from streamreg.stats.rows import Rows
@@ -61,14 +61,14 @@ def _differing(old: Moments, new: Moments) -> set[Any]:
 
 def windowed_scan(scan: Scan, history: History) -> Scan:
     """The scan of the rows that the model covers, with `by` as its only groups."""
-    scan = replace(scan, ledger=Ledger())
+    scan = scan.over(scan.source)
     partitions = history.windowed
     if scan.design.spec.partition is None:
         names = None if partitions is None else set(partitions.to_pylist())
         subset = names and scan.source.of_files(
             tuple(path for path in scan.source.files if os.path.abspath(path) in names)
         )
-        return replace(scan, source=subset) if subset else scan
+        return scan.over(subset) if subset else scan
     if partitions is not None:
         within(scan, partitions)
     wanted = None if partitions is None else Levels(partitions)
@@ -132,15 +132,12 @@ def refreshed(
         scan, survey, old, stored, {"by_file": by_file, "selection": selection, "window": window}
     )
     added, removed = set(survey.fingerprints) - set(stored), set(stored) - set(survey.fingerprints) - survey.unchecked
-    rows_read = scan.ledger.rows
 
     is_certain = None not in survey.fingerprints.values()
     if before is not None and is_certain and survey.fresh is None and not removed and window == before.history.window:
         model = before.model
     elif design.spec.is_robust or design.spec.smearing or design.effects:
-        rescan = windowed_scan(scan, history)
-        model = fit_model(rescan)
-        rows_read += rescan.ledger.rows
+        model = fit_model(windowed_scan(scan, history))
     else:
         model = replace(from_moments(design, history.current()), strategy="refresh")
     if previous is not None and model is not previous:
@@ -151,7 +148,7 @@ def refreshed(
         _in_order(added),
         _in_order(changed),
         _in_order(removed),
-        rows_read,
+        scan.executor.count.rows,
         before is None,
         run_at,
         moves,

@@ -97,7 +97,7 @@ def survey_files(scan: Scan, stored: dict[Any, str | None]) -> Survey:
         path for name, path in paths.items() if fingerprints[name] is None or stored.get(name) != fingerprints[name]
     ]
     fresh = (
-        _measured(replace(scan, source=_LabelledFiles(scan.source, stale), groups=[None, *scan.groups]))
+        _measured(replace(scan.over(_LabelledFiles(scan.source, stale)), groups=[None, *scan.groups]))
         if stale
         else None
     )
@@ -165,7 +165,7 @@ def survey_partitions(
         recent, unchecked = f"{_from(bound, first)} OR {is_null} IS NULL", frozenset(older)
     with _restricted(table, recent):
         # With no snapshot, a fingerprint could describe other rows than those that are read after it.
-        if table.database.dialect.row_hash is None or not table.repeatable:
+        if table.database.dialect.row_hash is None or not table.database.has_snapshot:
             return _read_whole(scan, unchecked)
         found = bound.fingerprints(partition)
         fingerprints: dict[Any, str | None] = {

@@ -1,8 +1,9 @@
 """Runs the queries of sums, checks what comes back, and turns it into the same statistics that a stream gives."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,15 +18,19 @@ from streamreg.formula.kinds import kind_of
 from streamreg.formula.text_check import TextAsNumberError
 from streamreg.formula.values import as_float
 from streamreg.names import Names
+from streamreg.scan.executors import RowsDifferError
 from streamreg.scan.scan import Scan
 from streamreg.sources.table import SqlTable
 from streamreg.sqlgen.expressions import Compiler
-from streamreg.sqlgen.sums import Query, SumQueries, Tag, fingerprint, text_probe
+from streamreg.sqlgen.sums import CHECKSUM, Query, SumQueries, Tag, fingerprint, text_probe
 from streamreg.stats import dd
 from streamreg.stats.accumulate import MomentAccumulator, rounding_growth
+from streamreg.stats.hashing import hash_rows
 from streamreg.stats.levels import canonical_type
 from streamreg.stats.moments import COUNT, DROPPED, Moments
 from streamreg.stats.rows import Dropped, Rows
+
+Result = TypeVar("Result")
 
 
 class _IncompleteRowsError(Exception):
@@ -66,36 +71,43 @@ class Bound:
             return to_arrow(raw_values(array) != 0, null_mask(array))
         return array.cast(self.key_type(expr)) if isinstance(expr, Column | Call) else array
 
-    def fingerprints(self, partition: Expr | None) -> pa.Table:
-        """The partition, if there is one, then its rows and its hash."""
+    def fingerprints(self, partition: Expr) -> pa.Table:
+        """Each partition, its rows and its hash."""
         sql = fingerprint(self.scan.design, self.compiler, self.table.from_clause(), partition)
-        types = [*([] if partition is None else [self.key_type(partition)]), pa.float64(), pa.string()]
+        types = [self.key_type(partition), pa.float64(), pa.string()]
         batches = list(self.table.database.query(sql, types))
         columns = [
             pa.concat_arrays([batch[at].cast(kind) for batch in batches] or [pa.nulls(0, kind)])
             for at, kind in enumerate(types)
         ]
-        if partition is not None:
-            columns[0] = self.key_values(partition, columns[0])
-        return pa.Table.from_arrays(columns, ["partition", "rows", "hash"][-len(columns) :])
-
-    @contextmanager
-    def unchanged(self) -> Iterator[None]:
-        """Where there is no snapshot, a change between the queries is an error."""
-        before = None if self.table.repeatable else self.fingerprints(None)
-        yield
-        if before is not None and not before.equals(self.fingerprints(None)):
-            raise SourceError(
-                "The table changed while it was being read, and this connection has no snapshot of it. "
-                "Run again when it is at rest, or use strategy='stream'."
-            )
+        columns[0] = self.key_values(partition, columns[0])
+        return pa.Table.from_arrays(columns, ["partition", "rows", "hash"])
 
 
 @dataclass
 class InDatabase:
+    """The executor that has the database make the sums. Unless the table is known to repeat, queries are compared."""
+
     bound: Bound
     queries: SumQueries
     is_large: bool  # the cells may be too many to fetch at once
+    file_state: list[tuple[int, ...]]
+    _checksums: dict[str, int] = field(default_factory=dict)
+
+    def attempt(self, task: Callable[[], Result]) -> Result | None:
+        """Run a task's queries. Under the strategy auto, return None where streaming the rows would do better."""
+        scan = self.bound.scan
+        try:
+            with self.bound.table.database.recoverable():
+                result = task()
+            if scan.source.state() != self.file_state:
+                raise RowsDifferError
+        except SourceError as error:
+            can_stream = isinstance(error, RowsDifferError) or "out of range" in str(error)
+            if scan.execution.strategy == "sql" or not can_stream:
+                raise
+            return None
+        return result
 
     def statements(self) -> list[str]:
         careful = replace(self.queries, careful=True)
@@ -103,10 +115,32 @@ class InDatabase:
 
     def _results(self, query: Query, is_large: bool = False) -> Iterator[tuple[list[pa.Array], dict[Tag, Array]]]:
         types = [*map(self.bound.key_type, query.keys), *[pa.float64()] * len(query.tags)]
+        checksums: Counter[str] = Counter()
         for batch in self.bound.table.database.query(query.sql, types, self.is_large or is_large):
             arrays = batch.columns
             keys = [self.bound.key_values(expr, array) for expr, array in zip(query.keys, arrays, strict=False)]
-            yield keys, {tag: _floats(array) for tag, array in zip(query.tags, arrays[len(keys) :], strict=True)}
+            columns = {tag: _floats(array) for tag, array in zip(query.tags, arrays[len(keys) :], strict=True)}
+            yield keys, columns
+            if CHECKSUM in columns:
+                checksums.update(self._totals(dict(zip(query.keys, keys, strict=True)), columns[CHECKSUM]))
+        if CHECKSUM in query.tags:
+            self._compare(checksums or {"rows": 0})
+
+    def _totals(self, keys: dict[Expr, pa.Array], sums: Array) -> dict[str, int]:
+        """Total the cells' checksums; and where the query has the model's categories, total them tied to those."""
+        design, whole = self.queries.design, np.nan_to_num(sums).astype(np.int64).view(np.uint64)
+        tied = [*self.queries.groups, *(design.keys[key] for key in design.layout.keys)]
+        totals = {"rows": int(whole.sum())}
+        if all(expr in keys for expr in tied):
+            totals["cells"] = int((whole * hash_rows([keys[expr] for expr in tied], len(whole))).sum())
+        return totals
+
+    def _compare(self, checksums: Mapping[str, int]) -> None:
+        if any(self._checksums.setdefault(name, total % 2**64) != total % 2**64 for name, total in checksums.items()):
+            raise RowsDifferError(
+                "The rows changed between two queries of this fit: the table is being written, or its SQL gives "
+                "other rows each time. Use strategy='auto' or 'stream', which fit one reading of them."
+            )
 
     def moments(self, residual: str | None = None) -> Moments:
         if residual is None and (probe := text_probe(self.queries)):
@@ -132,11 +166,11 @@ class InDatabase:
         if self.queries.careful:
             for groups, columns in self._results(self.queries.dropped()):
                 counts = np.zeros((1 + len(self.queries.design.inputs), len(columns["dropped", 0])))
-                for (_, row), values in columns.items():
-                    counts[int(row)] = np.nan_to_num(values)
+                for row in range(len(counts)):
+                    counts[row] = np.nan_to_num(columns.get(("dropped", row), 0))
                 accumulator.add_dropped(Dropped(groups, counts))
         moments = accumulator.finish()
-        self.bound.scan.ledger.rows += int(moments.tally[[COUNT, DROPPED]].sum()) * (residual is None)
+        self.bound.scan.executor.count.rows += int(moments.tally[[COUNT, DROPPED]].sum()) * (residual is None)
         return moments
 
     def _check(self, keys: list[pa.Array], columns: dict[Tag, Array]) -> None:

@@ -16,7 +16,7 @@ from streamreg.scan.scan import Scan
 from streamreg.sources.base import Source
 from streamreg.sources.table import SqlTable
 from streamreg.sqlgen.dialects import named_dialect
-from streamreg.sqlgen.sums import SumQueries
+from streamreg.sqlgen.sums import SumQueries, row_checksum
 from streamreg.stats.gram import typical
 from streamreg.stats.levels import Keys
 from streamreg.stats.rows import Rows
@@ -127,7 +127,7 @@ def _costs(source: Source) -> _Costs | None:
         else ""
     )
     is_small = source.cheap_to_read and (source.rows or 0) < _WORTH_PLANNING
-    return None if is_small or not source.repeatable else _COSTS.get(name)
+    return None if is_small or source.is_one_time else _COSTS.get(name)
 
 
 def _check_forced(scan: Scan) -> None:
@@ -136,10 +136,12 @@ def _check_forced(scan: Scan) -> None:
     if (table := scan.source.as_sql()) is None:
         raise UsageError("strategy='sql' needs a database or Parquet files. Use 'auto' or 'stream'.")
     named_dialect(table.database.dialect.name)
-    if table.is_volatile:
-        raise UsageError(
-            "strategy='sql' runs the query more than once, and it may give other rows each time. Use 'stream'."
-        )
+
+
+def _spread(rows: Rows | None, shift: list[float]) -> list[float]:
+    """Return a typical distance of each atom from its shift, which is never zero."""
+    distance = np.zeros(len(shift)) if rows is None else np.abs(np.asarray(rows.atoms).T - shift).mean(axis=0)
+    return np.where(distance > 1e-200, distance, 1).tolist()
 
 
 def plan(scan: Scan) -> InDatabase | None:
@@ -161,7 +163,9 @@ def plan(scan: Scan) -> InDatabase | None:
     careful = rows is None or bool(
         rows.dropped or design.weights or design.frequency or design.clusters or len(design.atoms) > _MOST_ATOMS
     )
-    queries = SumQueries(
-        design, bound.compiler, table.from_clause, [expr for expr in scan.groups if expr], shift, discrete, careful
-    )
-    return InDatabase(bound, queries, is_large=cells * len(design.atoms) ** 2 > 4e6)
+    checksum = None if table.repeatable else row_checksum(design, bound.compiler, shift, _spread(rows, shift))
+    # SQLite computes a query's column anew for each use, which only a second query can show to be random.
+    careful |= strategy == "sql" and not table.repeatable
+    groups = [expr for expr in scan.groups if expr]
+    queries = SumQueries(design, bound.compiler, table.from_clause, groups, shift, discrete, careful, checksum=checksum)
+    return InDatabase(bound, queries, cells * len(design.atoms) ** 2 > 4e6, scan.source.state())

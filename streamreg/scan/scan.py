@@ -1,14 +1,12 @@
 """A design bound to an open source, over which passes can be run."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Generic, TypeVar
 
-import pyarrow as pa
-
-from streamreg.errors import FormulaError, SourceError
+from streamreg.errors import FormulaError
 from streamreg.formula.binding import bind
 from streamreg.formula.columns import level_guard
 from streamreg.formula.design import Design
@@ -21,27 +19,16 @@ from streamreg.formula.spec import Spec
 from streamreg.formula.text_check import TextAsNumberError, odd_one_out
 from streamreg.names import Names, split_list
 from streamreg.scan.execution import Execution
-from streamreg.scan.progress import Progress
-from streamreg.scan.workers import coalesced, share_out
+from streamreg.scan.executors import Executor, Reducer
 from streamreg.sources.base import Request, Source, Wanted
-from streamreg.sources.spool import Spooled
 from streamreg.stats.accumulate import MomentAccumulator
 from streamreg.stats.layout import Layout
 from streamreg.stats.moments import Moments, merge
 from streamreg.stats.rows import Rows
 
 Result = TypeVar("Result")
-Result_co = TypeVar("Result_co", covariant=True)
 Transform = Callable[[Rows], Rows]
 _EXAMPLE_ROWS = 100_000
-
-
-class Reducer(Protocol[Result_co]):
-    """One thread's or one executor's share of a pass."""
-
-    def add(self, rows: Rows) -> Any: ...
-
-    def finish(self) -> Result_co: ...
 
 
 def wanted_by(spec: Spec) -> Wanted:
@@ -61,37 +48,36 @@ def wanted_by(spec: Spec) -> Wanted:
     return Wanted(frozenset(names), frozenset(numbers), has_dot)
 
 
-def _reduce_batches(
-    design: Design, views: Sequence[Transform], start: Callable[[], Reducer[Result]], batches: Iterable[pa.RecordBatch]
-) -> Result:
-    reducer = start()
-    for batch in batches:
-        rows = evaluate(design, batch)
-        for view in views:
+class _Viewing(Generic[Result]):
+    """A reducer that is given the rows as some views show them."""
+
+    def __init__(self, views: Sequence[Transform], start: Callable[[], Reducer[Result]]) -> None:
+        self._views, self._reducer = views, start()
+
+    def add(self, rows: Rows) -> None:
+        for view in self._views:
             rows = view(rows)
-        reducer.add(rows)
-    return reducer.finish()
+        self._reducer.add(rows)
+
+    def finish(self) -> Result:
+        return self._reducer.finish()
 
 
-@dataclass
-class Ledger:
-    """What has been read, shared by a scan and those derived from it."""
+def _executor_for(source: Source, execution: Execution) -> Executor:
+    if not source.is_distributed:
+        return Executor(source, execution)
+    from streamreg.scan.spark import SparkExecutor
 
-    passes: int = 0
-    rows: int = 0
-    rows_in_a_pass: int | None = None
-    state: list[tuple[int, ...]] = field(default_factory=list)
+    return SparkExecutor(source, execution)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Scan:
-    source: Source
+    executor: Executor
     design: Design
-    execution: Execution
     columns: list[str]  # the source's names for the design's inputs
     groups: list[Expr | None]  # of the rows that reducers see; None for one that the design does not know
     views: tuple[Transform, ...] = ()
-    ledger: Ledger = field(default_factory=Ledger)
 
     @classmethod
     def of(cls, source: Source, spec: Spec, execution: Execution) -> "Scan":
@@ -106,7 +92,15 @@ class Scan:
         names = Names(source.schema.names)
         columns, kinds = [names.resolve(name) for name in design.inputs], dict(kinds_of(source.schema))
         design.check_kinds({name: kinds[actual] for name, actual in zip(design.inputs, columns, strict=True)})
-        return cls(source, design, execution, columns, list(design.groups))
+        return cls(_executor_for(source, execution), design, columns, list(design.groups))
+
+    @property
+    def source(self) -> Source:
+        return self.executor.source
+
+    @property
+    def execution(self) -> Execution:
+        return self.executor.options
 
     def request(self) -> Request:
         design, execution = self.design, self.execution
@@ -115,46 +109,21 @@ class Scan:
         )
         return Request(self.columns, exact, execution.rows_for(len(self.columns)), execution.workers, accepts_mask=True)
 
-    @property
-    def rereads_freely(self) -> bool:
-        return self.source.repeatable and self.source.cheap_to_read
+    def over(self, source: Source) -> "Scan":
+        """Return the scan for a new series of passes, which need not see the rows of the earlier ones."""
+        return replace(self, executor=self.executor.over(source))
 
-    def expect_passes(self) -> None:
-        """Make sure that every pass sees the same rows, and that a slow or remote source is read once."""
-        if not self.rereads_freely:
-            self.source = Spooled(self.source)
+    def with_same_rows(self, task: Callable[["Scan"], Result]) -> Result:
+        """Run a task that makes several passes. It may be started twice."""
+        return self.executor.with_same_rows(lambda executor: task(replace(self, executor=executor)), self.columns)
 
     def viewed(self, view: Transform, groups: list[Expr | None] | None = None) -> "Scan":
         return replace(self, views=(*self.views, view), groups=self.groups if groups is None else groups)
 
     def reduce(self, start: Callable[[], Reducer[Result]], combine: Callable[[Sequence[Result]], Result]) -> Result:
         """One pass. `start` and `combine` may travel to other machines, so they must not hold the scan."""
-        consume = partial(_reduce_batches, self.design, self.views, start)
-        request = self.request()
-        self.ledger.passes += 1
-        if self.ledger.passes == 1:
-            self.ledger.state = self.source.state()
-        description = "reading" if self.ledger.passes == 1 else f"pass {self.ledger.passes}"
-        with Progress(self.execution.progress, description, self.source.rows) as progress:
-            if self.source.is_distributed:
-                from streamreg.scan.spark import reduce_on_spark
-
-                result, progress.rows = reduce_on_spark(self.source, request, consume, combine)
-            else:
-                least_rows = 0 if self.execution.batch_rows else request.batch_rows // 4
-
-                def counted(batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
-                    for batch in coalesced(batches, least_rows):
-                        progress.advance(batch.num_rows)
-                        yield batch
-
-                results = share_out(self.source.parts(request), lambda part: consume(counted(part)), request.threads)
-                result = results[0] if len(results) == 1 else combine(results)
-        self.ledger.rows += progress.rows
-        if self.ledger.rows_in_a_pass not in (None, progress.rows) or self.ledger.state != self.source.state():
-            raise SourceError("The source changed while it was being read. Run again when it is at rest.")
-        self.ledger.rows_in_a_pass = progress.rows
-        return result
+        viewing = partial(_Viewing, self.views, start)
+        return self.executor.reduce(self.request(), partial(evaluate, self.design), viewing, combine)
 
     def accumulators(self, exact: bool, layout: Layout | None = None) -> Callable[[], MomentAccumulator]:
         guard = None if layout else level_guard(self.design)

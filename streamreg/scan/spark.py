@@ -13,6 +13,8 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from streamreg import __version__
 from streamreg.errors import SourceError, StreamregError
+from streamreg.scan.executors import Executor
+from streamreg.scan.progress import Progress
 from streamreg.scan.workers import coalesced, one_blas_thread
 from streamreg.sources.base import Batches, Request, Source
 from streamreg.sources.spark import SparkFrame, spark_errors
@@ -79,40 +81,48 @@ def _missing_on_executors() -> Iterator[None]:
         raise
 
 
-def reduce_on_spark(
-    source: Source,
-    request: Request,
-    consume: Callable[[Batches], Result],
-    combine: Callable[[Sequence[Result]], Result],
-) -> tuple[Result, int]:
-    """The result of the pass, and the rows that it read."""
-    assert isinstance(source, SparkFrame)
-    least_rows = request.batch_rows // 2
+class SparkExecutor(Executor):
+    """Each pass is one job."""
 
-    def read(batches: Batches) -> Batches:
-        rows = 0
+    strategy = "spark"
+    source: SparkFrame
 
-        def counted() -> Batches:
-            nonlocal rows
-            for batch in coalesced(batches, least_rows):
-                rows += batch.num_rows
-                yield batch
+    def _copy(self, columns: list[str]) -> Source:
+        return self.source.checkpoint(columns)
 
-        return _packed(lambda: (consume(counted()), rows))
+    def _run(
+        self,
+        request: Request,
+        consume: Callable[[Batches], Result],
+        combine: Callable[[Sequence[Result]], Result],
+        progress: Progress,
+    ) -> Result:
+        least_rows = request.batch_rows // 2
 
-    def merge(batches: Batches) -> Batches:
-        return _packed(lambda: _merged((each.as_py() for batch in batches for each in batch["result"]), combine))
+        def read(batches: Batches) -> Batches:
+            rows = 0
 
-    schema = "slot long, result binary"
-    with spark_errors(), _missing_on_executors():
-        stage = source.selected(request.columns).mapInArrow(shipped(read), schema)
-        for width in _MERGE_WIDTHS:
-            # By the task's number, so that a stage that is run again sends each result to the same place. The
-            # shuffle's own width is left to Spark, which makes one task of it when the results are small.
-            bucket = functions.pmod(functions.col("slot"), functions.lit(width))
-            stage = stage.repartition(bucket).mapInArrow(shipped(merge), schema)
-        result, rows = _merged((bytes(row.result) for row in stage.collect()), combine)
-    return consume(iter(())) if result is None else result, rows
+            def counted() -> Batches:
+                nonlocal rows
+                for batch in coalesced(batches, least_rows):
+                    rows += batch.num_rows
+                    yield batch
+
+            return _packed(lambda: (consume(counted()), rows))
+
+        def merge(batches: Batches) -> Batches:
+            return _packed(lambda: _merged((each.as_py() for batch in batches for each in batch["result"]), combine))
+
+        schema = "slot long, result binary"
+        with spark_errors(), _missing_on_executors():
+            stage = self.source.selected(request.columns).mapInArrow(shipped(read), schema)
+            for width in _MERGE_WIDTHS:
+                # By the task's number, so that a stage that is run again sends each result to the same place. The
+                # shuffle's own width is left to Spark, which makes one task of it when the results are small.
+                bucket = functions.pmod(functions.col("slot"), functions.lit(width))
+                stage = stage.repartition(bucket).mapInArrow(shipped(merge), schema)
+            result, progress.rows = _merged((bytes(row.result) for row in stage.collect()), combine)
+        return consume(iter(())) if result is None else result
 
 
 def map_on_spark(

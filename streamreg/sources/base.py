@@ -52,8 +52,9 @@ class Source:
     schema: pa.Schema
     rows: int | None = None  # an estimate, for the progress bar
     files: tuple[str, ...] = ()  # what it reads on disk
-    repeatable: bool = True  # a second read gives the same rows
+    repeatable: bool = True  # a second read is known to give the same rows, as long as `state` is the same
     cheap_to_read: bool = True  # a second read costs no more than a copy on disk would
+    is_one_time: bool = False  # there is no second read
     has_sql: bool = False  # `as_sql` gives the same rows in the same types
     is_distributed: bool = False  # the rows are on other machines, and `parts` is not available
 
@@ -80,7 +81,9 @@ class Source:
     def state(self) -> list[tuple[int, ...]]:
         """Differs after any of its files has been changed."""
         try:
-            return [(each.st_ino, each.st_size, each.st_mtime_ns) for each in map(os.stat, self.files)]
+            return [
+                (each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in map(os.stat, self.files)
+            ]
         except OSError as error:
             raise SourceError(
                 f"Cannot read {error.filename}: {error.strerror}. Run again when the files are at rest."

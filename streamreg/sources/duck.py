@@ -129,6 +129,15 @@ class DuckDatabase(Database):
     def view_definitions(self) -> dict[str, str]:
         return dict(self._rows("SELECT view_name, sql FROM duckdb_views() WHERE NOT internal"))
 
+    def is_stored(self, table: TableName) -> bool:
+        named = f"= lower({DUCKDB.text(table[-1])}) AND {_in_schema(table[:-1])}"
+        own = "database_name IN (SELECT database_name FROM duckdb_databases() WHERE type = 'duckdb')"
+        found = self._rows(
+            f"SELECT {own} AND NOT contains(sql, 'GENERATED') FROM duckdb_tables() WHERE lower(table_name) {named} "
+            f"UNION ALL SELECT false FROM duckdb_views() WHERE lower(view_name) {named}"
+        )
+        return set(found) == {(True,)}
+
     def estimate_rows(self, table: TableName) -> int | None:
         where = f"table_name = {DUCKDB.text(table[-1])} AND {_in_schema(table[:-1])}"
         return next((size for (size,) in self._rows(f"SELECT estimated_size FROM duckdb_tables() WHERE {where}")), None)
@@ -218,8 +227,8 @@ class DuckRelation(Source):
         with duckdb_errors():
             self._relation = relation.filter(parenthesised(where)) if where else relation
             self.schema = self._relation.limit(0).to_arrow_table().schema
-        # Its connection may write between two passes, and streamreg cannot open a transaction on it.
-        self.repeatable = False
+        # It may stand on a stream, and streamreg cannot open a transaction on its connection.
+        self.repeatable = self.cheap_to_read = False
 
     def definition(self) -> str:
         return self._relation.sql_query()

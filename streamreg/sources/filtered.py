@@ -1,6 +1,5 @@
 """Users' SQL over sources that have no SQL engine of their own. DuckDB runs it."""
 
-import re
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -14,34 +13,25 @@ from streamreg.arrays import Array, raw_values, to_arrow
 from streamreg.errors import SourceError
 from streamreg.sources.base import Batches, Request, Source, runs_of
 from streamreg.sources.duck import DuckDatabase, duckdb_errors
-from streamreg.sources.table import SqlTable, is_volatile, mentions, parenthesised
+from streamreg.sources.duck_syntax import columns_in
+from streamreg.sources.table import SqlTable, parenthesised
 
 _TESTED_VALUES = 1 << 20
 Masked = Iterator[tuple[pa.RecordBatch, Array]]
-# A condition that reads the clock or other data can change while the files do not.
-_OUTSIDE = re.compile(
-    r"\b((now|today|age)\s*\(|current_\w+|localtime\w*|\w+_timestamp\s*\(\s*\)|select|getenv\b)|\(\s*from\b",
-    re.IGNORECASE,
-)
 DATA = "data"  # what a query calls the file or frame
-
-
-def _mentioned(schema: pa.Schema, sql: str) -> list[str]:
-    """At least the columns that the SQL uses."""
-    names = [name for name in schema.names if mentions(sql, name)]
-    return schema.names if re.search(r"\bcolumns\s*\(", sql, re.IGNORECASE) else names or schema.names[:1]
 
 
 class Filtered(Source):
     """`where`. Only the condition's own columns pass through DuckDB."""
 
+    repeatable = False  # a condition may read the clock, other data or random numbers
+
     def __init__(self, source: Source, where: str, engine: Any = None) -> None:
         self._source, self._where = source, where
-        self.files, self.cheap_to_read = source.files, source.cheap_to_read
-        self.repeatable = source.repeatable and not is_volatile(where) and not _OUTSIDE.search(where)
-        self._tested = _mentioned(source.schema, where)
+        self.files, self.cheap_to_read, self.is_one_time = source.files, source.cheap_to_read, source.is_one_time
         self._engine = engine or duckdb.connect(config={"threads": 1})
         self._cursors = threading.local()
+        self._tested = columns_in(self._engine, parenthesised(where), source.schema.names) or source.schema.names[:1]
         if engine is None:
             self._engine.execute("SET GLOBAL TimeZone = 'UTC'")
 
@@ -49,15 +39,26 @@ class Filtered(Source):
     def schema(self) -> pa.Schema:
         return self._source.schema
 
+    def _refuse_windows(self, rows: duckdb.DuckDBPyRelation) -> None:
+        """DuckDB takes a window or an aggregate as a column, over one batch, and refuses it as a filter."""
+        condition = parenthesised(self._where)
+        rows.project(condition).limit(0).fetchall()
+        try:
+            rows.filter(condition).limit(0).fetchall()
+        except duckdb.BinderException:
+            raise SourceError(
+                "`where` must test each row by itself. For aggregates and windows, use `query`."
+            ) from None
+
     def _passing(self, batches: list[pa.RecordBatch]) -> Array:
-        if not hasattr(self._cursors, "cursor"):
+        if is_first := not hasattr(self._cursors, "cursor"):
             self._cursors.cursor = self._engine.cursor()
         table = pa.Table.from_batches(batches)
         with duckdb_errors():
             rows = self._cursors.cursor.from_arrow(table)
+            if is_first:
+                self._refuse_windows(rows)
             verdict = rows.project(f"{parenthesised(self._where)} IS TRUE").to_arrow_table(1 << 20).column(0)
-        if len(verdict) != table.num_rows or re.search(r"\bover\s*\(", self._where, re.IGNORECASE):
-            raise SourceError("`where` must test each row by itself. For aggregates and windows, use `query`.")
         return raw_values(verdict.combine_chunks())
 
     def parts(self, request: Request) -> list[Batches]:
@@ -101,7 +102,7 @@ class Filtered(Source):
     def as_sql(self) -> SqlTable | None:
         table = self._source.as_sql()
         if table is not None:
-            table.where, table.is_volatile = self._where, is_volatile(self._where)
+            table.where, table.repeatable = self._where, False
         return table
 
     def of_files(self, files: tuple[str, ...]) -> Source | None:
@@ -126,19 +127,22 @@ def _applied(part: Masked, accepts_mask: bool) -> Batches:
             yield batch.take(to_arrow(np.flatnonzero(mask)))
 
 
-def queried(source: Source, query: str, where: str | None, batch_rows: int) -> Source:
-    """`query`, in which the source is the table `data`."""
-    if (table := source.as_sql()) is not None:
-        database, rows = table.database, f"SELECT * FROM {table.relation}"
-    else:
-        source.settle_types(batch_rows)
-        database, rows = DuckDatabase.in_memory(), "SELECT * FROM streamreg_rows"
-        database.connection.register("streamreg_rows", _Replayed(source, batch_rows))
-    database.files = source.files
-    result = SqlTable(database, query=f"WITH {DATA} AS ({rows}) SELECT * FROM {parenthesised(query)}", where=where)
-    result.repeatable &= source.repeatable
-    result.cheap_to_read = source.cheap_to_read
-    return result
+class Queried(SqlTable):
+    """`query` on a file or a frame, which is the table `data` in it."""
+
+    def __init__(self, source: Source, query: str, where: str | None, batch_rows: int) -> None:
+        if (table := source.as_sql()) is not None:
+            database, rows = table.database, f"SELECT * FROM {table.relation}"
+        else:
+            source.settle_types(batch_rows)
+            database, rows = DuckDatabase.in_memory(), "SELECT * FROM streamreg_rows"
+            database.connection.register("streamreg_rows", _Replayed(source, batch_rows))
+        super().__init__(database, query=f"WITH {DATA} AS ({rows}) SELECT * FROM {parenthesised(query)}", where=where)
+        self.files, self.cheap_to_read, self.is_one_time = source.files, source.cheap_to_read, source.is_one_time
+        self._source = source
+
+    def state(self) -> list[tuple[int, ...]]:
+        return self._source.state()
 
 
 class _Replayed:

@@ -86,15 +86,20 @@ class PandasFrame(Source):
 
 
 class ArrowStream(Source):
+    """Batches from other code, of which nothing is known. `batches` starts them anew, unless the stream is one-time."""
+
+    repeatable = False
+
     def __init__(
-        self, schema: pa.Schema, batches: Callable[[list[str]], Iterable[pa.RecordBatch]], repeatable: bool
+        self, schema: pa.Schema, batches: Callable[[list[str]], Iterable[pa.RecordBatch]], is_one_time: bool = False
     ) -> None:
-        self.schema, self._batches, self.repeatable = _plain_schema(schema), batches, repeatable
+        self.schema, self._batches = _plain_schema(schema), batches
+        self.is_one_time, self.cheap_to_read = is_one_time, not is_one_time
         self._used = False
 
     def parts(self, request: Request) -> list[Batches]:
         def read() -> Batches:
-            if self._used and not self.repeatable:
+            if self._used and self.is_one_time:
                 raise SourceError(
                     "This stream can be read only once, and the query reads it again. Save it to a file first."
                 )
@@ -126,13 +131,13 @@ def frame_source(data: Any) -> Source | None:
                 f"The dict is not a table: {first_line(error)}. Give columns of one length and type."
             ) from None
     if package == "pyarrow" and hasattr(data, "scanner"):
-        return ArrowStream(data.schema, lambda columns: data.to_batches(columns=columns), repeatable=True)
+        return ArrowStream(data.schema, lambda columns: data.to_batches(columns=columns))
     if package == "polars" and kind == "LazyFrame":
 
         def collected(columns: list[str]) -> Iterable[pa.RecordBatch]:
             return (batch for frame in data.select(columns).collect_batches() for batch in pa.table(frame).to_batches())
 
-        stream = ArrowStream(pa.table(data.clear().collect()).schema, collected, repeatable=True)
+        stream = ArrowStream(pa.table(data.clear().collect()).schema, collected)
         stream.cheap_to_read = False
         return stream
     if isinstance(data, pa.Table | pa.RecordBatch) or (package == "polars" and kind == "DataFrame"):
@@ -142,5 +147,5 @@ def frame_source(data: Any) -> Source | None:
             reader = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
         except pa.ArrowException:
             return None
-        return ArrowStream(reader.schema, lambda _: reader, repeatable=False)
+        return ArrowStream(reader.schema, lambda _: reader, is_one_time=True)
     return None

@@ -81,8 +81,8 @@ def _without_engine(source: Any, files: Files | None, selection: Selection, want
             raise SourceError(
                 f"Cannot read {files.paths[0]} as Arrow: {first_line(error)}. Replace the file."
             ) from None
-        stream = ArrowStream(dataset.schema, lambda columns: dataset.to_batches(columns=columns), repeatable=True)
-        stream.files = files.paths
+        stream = ArrowStream(dataset.schema, lambda columns: dataset.to_batches(columns=columns))
+        stream.files, stream.repeatable = files.paths, True
         return stream
     from streamreg.sources.csv_files import CsvFiles
 
@@ -124,9 +124,9 @@ def _open_rows(source: Any, files: Files | None, selection: Selection, wanted: W
         return DuckRelation(source, selection.where)
     if not (selection.query or selection.where):
         return _without_engine(source, files, selection, wanted)
-    from streamreg.sources.filtered import Filtered, queried
+    from streamreg.sources.filtered import Filtered, Queried
 
     rows = _without_engine(source, files, selection, Wanted(wanted.names, wanted.numbers))
     if selection.query:
-        return queried(rows, selection.query, selection.where, _QUERY_BATCH_ROWS)
+        return Queried(rows, selection.query, selection.where, _QUERY_BATCH_ROWS)
     return Filtered(rows, selection.where or "")

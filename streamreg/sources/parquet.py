@@ -182,7 +182,7 @@ class ParquetFiles(Source):
             hive = f"true, hive_types = {{{types}}}" if types else "false"
             query = f"SELECT * FROM read_parquet([{files}], union_by_name = true, hive_partitioning = {hive})"
             self._table = SqlTable(DuckDatabase.in_memory(), query=query)
-            self._table.repeatable, self._table.is_volatile = True, False
+            self._table.repeatable = True
         return self._table
 
     def close(self) -> None:

@@ -27,11 +27,19 @@ def spark_errors() -> Iterator[None]:
 
 class SparkFrame(Source):
     is_distributed = True
+    repeatable = False
 
     def __init__(self, frame: Any, where: str | None) -> None:
         with spark_errors():
             self.frame = frame.where(where) if where else frame
             self.schema = to_arrow_schema(self.frame.schema)
+
+    def checkpoint(self, columns: list[str]) -> "SparkFrame":
+        """Compute these columns once, and keep them on the executors."""
+        with spark_errors():
+            copy = SparkFrame(self.selected(columns).localCheckpoint().toDF(*columns), None)
+        copy.repeatable = True
+        return copy
 
     def selected(self, columns: list[str]) -> Any:
         """Renamed by position, since Spark reads dots and backticks in a name as syntax."""

@@ -13,7 +13,6 @@ from streamreg.sqlgen.dialects import Dialect
 from streamreg.sqlgen.expressions import SOURCE
 
 _NAME_PART = re.compile(r'"((?:[^"]|"")+)"|([^.]+)')
-_VOLATILE = re.compile(r"\b(rand\w*|\w*sample|limit|\w*uuid\w*|nextval|newid|clock_timestamp)\b", re.IGNORECASE)
 _FINAL_SEMICOLON = re.compile(r";[;\s]*(--[^\n']*)?$")
 TableName = tuple[str, ...]
 
@@ -42,6 +41,10 @@ class Database:
 
     def view_definitions(self) -> dict[str, str]:
         raise NotImplementedError
+
+    def is_stored(self, table: TableName) -> bool:
+        """Whether the table's rows are simply kept, and so are fixed by a snapshot. A view's are computed."""
+        return False
 
     def estimate_rows(self, table: TableName) -> int | None:
         return None
@@ -83,11 +86,6 @@ def mentions(sql: str, name: str) -> bool:
     return bool(name and re.search(rf"(?<!\w){re.escape(name.casefold())}(?!\w)", sql.casefold().replace('""', '"')))
 
 
-def is_volatile(*sql: str | None) -> bool:
-    """Whether users' SQL may give other rows each time that it runs."""
-    return any(_VOLATILE.search(text) for text in sql if text)
-
-
 def parenthesised(sql: str) -> str:
     """Users' SQL, safe against a final semicolon or comment."""
     return "(" + _FINAL_SEMICOLON.sub("", sql.strip()) + "\n)"
@@ -110,8 +108,7 @@ class SqlTable(Source):
         self.user_query, self.where = query, where
         self.schema = database.describe(self.relation, self.name)
         self.rows = database.estimate_rows(self.name) if self.name and not where else None
-        self.is_volatile = is_volatile(query, where)
-        self.repeatable = database.has_snapshot and not self.is_volatile
+        self.repeatable = database.has_snapshot and not where and bool(self.name and database.is_stored(self.name))
         self.cheap_to_read = database.dialect.name == "duckdb"
         self.restriction: str | None = None  # a condition of streamreg's own, in terms of the alias
 

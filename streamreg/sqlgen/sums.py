@@ -1,5 +1,6 @@
 """The queries that compute the statistics inside a database."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from streamreg.formula.kinds import Kind
 from streamreg.sqlgen.expressions import Compiler, chained
 
 Tag = tuple[str | int, ...]  # what an output column holds
+CHECKSUM: Tag = ("checksum",)
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class SumQueries:
     discrete: tuple[int, ...] = ()
     careful: bool = True  # filter incomplete rows, rather than only find out that there are some
     shift_by_group: bool = False
+    checksum: str | None = None  # `row_checksum`, where two queries might see different rows
 
     @cached_property
     def continuous(self) -> list[int]:
@@ -70,6 +73,13 @@ class SumQueries:
             f"{self.from_clause(*conditions)}\n) AS r"
         )
         return Query(sql + (f"\nGROUP BY {', '.join(names)}" if names else ""), keys, list(outputs))
+
+    def _sum_complete_rows(
+        self, keys: list[Expr], inner: dict[str, str], outputs: dict[Tag, str], is_only_query: bool = False
+    ) -> Query:
+        if self.checksum and not is_only_query:
+            inner, outputs = {**inner, "c": self.checksum}, {**outputs, CHECKSUM: "SUM(c)"}
+        return self._aggregate(keys, inner, outputs, *self._complete())
 
     def _complete(self) -> list[str | None]:
         return [f"NOT {self._incomplete}", self._counts_somewhere] if self.careful else []
@@ -119,9 +129,13 @@ class SumQueries:
             if product := " * ".join([*factors, *(f"z{atom}" for atom in used)]):
                 wanted.append((("product", a, b), f"SUM({product})", used))
         room = (self.compiler.dialect.select_limit - len(self.cell_keys) - 4) // (3 if self.shift_by_group else 1)
-        return [self._products(wanted[first : first + room], weights) for first in range(0, max(len(wanted), 1), room)]
+        is_only_query = len(wanted) <= room and not (self.careful or self.design.spec.is_robust)
+        starts = range(0, max(len(wanted), 1), room)
+        return [self._products(wanted[first : first + room], weights, is_only_query) for first in starts]
 
-    def _products(self, wanted: list[tuple[Tag, str, list[int]]], weights: dict[str, str]) -> Query:
+    def _products(
+        self, wanted: list[tuple[Tag, str, list[int]]], weights: dict[str, str], is_only_query: bool
+    ) -> Query:
         inner, outputs = dict(weights), {("rows",): self._count(), **{tag: sql for tag, sql, _ in wanted}}
         for atom in self.continuous if self.shift_by_group else sorted({atom for *_, used in wanted for atom in used}):
             value = self.compiler.atom(self.design.atoms[atom])
@@ -129,7 +143,7 @@ class SumQueries:
             if self.shift_by_group:
                 inner[f"s{atom}"] = f"MIN({value}) OVER (PARTITION BY {', '.join(map(self.compiler.key, self.groups))})"
                 inner[f"z{atom}"], outputs["shift", atom] = f"{value} - {inner[f's{atom}']}", f"MIN(s{atom})"
-        return self._aggregate(self.cell_keys, inner, outputs, *self._complete())
+        return self._sum_complete_rows(self.cell_keys, inner, outputs, is_only_query)
 
     def dropped(self) -> Query:
         """The rows that are incomplete, in all and by input column."""
@@ -143,7 +157,11 @@ class SumQueries:
             if name in design.required:
                 inner[f"m{position}"] = f"CASE WHEN {compiler.missing(name)} THEN 1 ELSE 0 END"
                 outputs["dropped", position] = f"SUM(n * m{position})"
-        return self._aggregate(self.groups, inner, outputs, self._incomplete, self._counts_somewhere)
+        if self.checksum is None:
+            return self._aggregate(self.groups, inner, outputs, self._incomplete, self._counts_somewhere)
+        inner["n"] = f"CASE WHEN {self._incomplete} THEN {inner['n']} END"
+        inner["c"], outputs[CHECKSUM] = f"CASE WHEN NOT {self._incomplete} THEN {self.checksum} END", "SUM(c)"
+        return self._aggregate(self.groups, inner, outputs, self._counts_somewhere)
 
     def scores(self, residual: str, center: Sequence[float]) -> list[Query]:
         """Sums of weight x residual x centred atom, for each cell of the clusters and the categories."""
@@ -151,15 +169,30 @@ class SumQueries:
         keys = [*design.keys]
         atoms = [atom for atom in range(len(design.atoms)) if atom != design.response_atom]
         queries = []
-        for first in range(0, len(atoms), room := self.compiler.dialect.select_limit - len(keys) - 1):
+        for first in range(0, len(atoms), room := self.compiler.dialect.select_limit - len(keys) - 2):
             inner = {"e": " * ".join([f"({residual})", *weights.values()])}
             inner |= {
                 f"z{atom}": self._less(self.compiler.atom(design.atoms[atom]), center[atom])
                 for atom in atoms[first : first + room]
             }
             outputs: dict[Tag, str] = {("score", atom): f"SUM(e * z{atom})" for atom in atoms[first : first + room]}
-            queries.append(self._aggregate(keys, inner, outputs, *self._complete()))
+            queries.append(self._sum_complete_rows(keys, inner, outputs))
         return queries
+
+
+def row_checksum(design: Design, compiler: Compiler, shift: Sequence[float], spread: Sequence[float]) -> str:
+    """Write a whole number that any change in a row's numbers scrambles. Sums of them are exact, in any order.
+
+    It takes a fraction of the time of a hash, which some databases lack. ATAN keeps an infinity from SIN.
+    """
+    number = compiler.dialect.number
+    terms = [
+        f"({compiler.atom(atom)} - {number(shift[at])}) * {number(math.sqrt(at + 0.1) / spread[at])}"
+        for at, atom in enumerate(design.atoms)
+        if atom
+    ]
+    terms += [f"ATAN({compiler.number(expr)})" for expr in (design.weights, design.frequency) if expr is not None]
+    return f"FLOOR((2 + SIN(ATAN({chained('+', terms)}) * 1e6)) * 262144e0)"
 
 
 def text_probe(queries: SumQueries) -> tuple[str, list[str]] | None:
@@ -173,7 +206,7 @@ def text_probe(queries: SumQueries) -> tuple[str, list[str]] | None:
     )
 
 
-def fingerprint(design: Design, compiler: Compiler, from_clause: str, partition: Expr | None) -> str:
+def fingerprint(design: Design, compiler: Compiler, from_clause: str, partition: Expr) -> str:
     """A count and a sum of row hashes for each partition. A sum, because in an XOR duplicates would cancel."""
     dialect = compiler.dialect
     assert dialect.row_hash is not None
@@ -190,11 +223,6 @@ def fingerprint(design: Design, compiler: Compiler, from_clause: str, partition:
             values.append((compiler.column(name), kind == Kind.CODED))
         else:
             values.append((compiler.number(column), False))
-    key = "" if partition is None else f"{compiler.key(partition)} AS k, "
-    rows = f"SELECT {key}{dialect.row_hash(values)} AS h FROM {from_clause}"
+    rows = f"SELECT {compiler.key(partition)} AS k, {dialect.row_hash(values)} AS h FROM {from_clause}"
     totals = f"{dialect.to_double(dialect.count + '(*)')}, {dialect.exact_text.format('SUM(h)')}"
-    return (
-        f"SELECT {totals} FROM ({rows}) AS r"
-        if partition is None
-        else f"SELECT k, {totals} FROM ({rows}) AS r GROUP BY k"
-    )
+    return f"SELECT k, {totals} FROM ({rows}) AS r GROUP BY k"

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from streamreg.arrays import Array, decoded, null_mask, plain, raw_values
 from streamreg.stats.levels import as_integers, canonical_type
+from streamreg.stats.rows import Rows
 
 _MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
 
@@ -42,6 +43,12 @@ def hash_rows(columns: Sequence[pa.Array | Array], size: int, seed: int = 0) -> 
         state ^= np.right_shift(state, 32, out=scratch)
         state *= _MULTIPLIER
     return state
+
+
+def checksum(rows: Rows) -> int:
+    """Return a sum of the rows' hashes, which depends neither on their order nor on how they are cut into batches."""
+    weights = [each for each in (rows.precision, rows.frequency) if each is not None]
+    return int(hash_rows([*rows.atoms[1:], *weights, *rows.keys, *rows.groups], len(rows)).sum())
 
 
 def buckets(hashes: Array, count: int) -> Array:
