@@ -9,6 +9,7 @@ from streamreg.analysis import folds as validation
 from streamreg.analysis.penalties import Penalty
 from streamreg.api.options import FitOptions, Reading, scanning, spec_of
 from streamreg.errors import UsageError
+from streamreg.locations import model_path
 from streamreg.models.fitting import fit_model
 from streamreg.models.merging import merged
 from streamreg.results.fit import Fit, Fitted, GroupedFit, model_of, wrap
@@ -91,7 +92,7 @@ def cross_validate(
 
 def load(path: str | os.PathLike[str]) -> Fit | GroupedFit:
     """A model written by `save` or `refresh`. Loading runs no code from the file."""
-    return wrap(*saved.load(os.path.expanduser(path)))
+    return wrap(*saved.load(model_path(path)))
 
 
 def merge(*fits: Fitted | str | os.PathLike[str]) -> Fit | GroupedFit:

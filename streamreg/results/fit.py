@@ -16,6 +16,7 @@ from streamreg.analysis.penalties import Path, Penalty, penalised_path
 from streamreg.analysis.submodel import submodel
 from streamreg.arrays import Array, table_of, take, texts
 from streamreg.errors import UsageError
+from streamreg.locations import model_path
 from streamreg.models.history import History
 from streamreg.models.model import Model
 from streamreg.models.system import System
@@ -104,7 +105,7 @@ class Fitted:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, without any refresh history. Only an earlier plain model is overwritten."""
-        path = os.path.expanduser(path)
+        path = model_path(path)
         saved.check_replaceable(path)
         saved.save(path, self._model)
 
