@@ -1,8 +1,10 @@
-"""Matches the names that users type to the names that a source has."""
+"""Matches the names that users type to the names that a source has, and writes names for them to read."""
 
 import difflib
 import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
 
 from streamreg.errors import SourceError
 
@@ -32,6 +34,11 @@ def split_list(text: str, marks: str = ",") -> list[str]:
     return [piece.strip() for piece in pieces if piece.strip()]
 
 
+def _cut_short(name: str) -> str:
+    """PostgreSQL keeps the first 63 bytes of a name, and takes any longer one for those."""
+    return name.encode(errors="ignore")[:63].decode(errors="ignore")
+
+
 class Names:
     def __init__(self, names: Sequence[str], what: str = "column") -> None:
         self._names, self._what = list(names), what
@@ -41,7 +48,7 @@ class Names:
 
     def find(self, name: str) -> str | None:
         """An exact match, else the only match that ignores case and outer spaces."""
-        similar = self._folded.get(fold(name), [])
+        similar = self._folded.get(fold(name)) or self._folded.get(fold(_cut_short(name)), [])
         matches = [each for each in similar if each == name] or similar
         if len(matches) > 1:
             listed = " and ".join(map(repr, matches[:5]))
@@ -59,6 +66,14 @@ class Names:
         else:
             hint = f"The {self._what}s are: {listing(self._names)}."
         raise UnknownNameError(f"There is no {self._what} {name!r}. {hint}")
+
+
+def level_text(value: Any) -> str:
+    """Name a level. A decimal keeps all its digits, and loses the zeros that its type pads it with."""
+    if not isinstance(value, Decimal):
+        return str(value)
+    digits = format(value, "f")
+    return digits.rstrip("0").removesuffix(".") if "." in digits else digits
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:

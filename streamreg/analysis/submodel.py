@@ -16,7 +16,7 @@ def submodel(model: Model, formula: str) -> Model:
     whole = model.design
     spec = replace(whole.spec, formula=formula, smearing=False, by=whole.spec.by if model.moments.groups else ())
     spec.require_only("A submodel", {"by"}, "Fit that model on the source.")
-    design = bind(spec, list(whole.inputs.items()))
+    design = bind(spec, list(whole.inputs.items()), whole.declared)
     atoms = {frozenset(atom): at for at, atom in enumerate(whole.atoms)}
     moments = None
     if all(frozenset(atom) in atoms for atom in design.atoms) and set(design.keys) <= set(whole.keys):

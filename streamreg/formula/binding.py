@@ -1,12 +1,13 @@
 """Binds a request to a source's columns."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 
 from streamreg.errors import DataError, FormulaError, UsageError
+from streamreg.formula.declared import Declared
 from streamreg.formula.design import INTERCEPT, Atom, Block, Design, Part, Role
 from streamreg.formula.expr import COMPARISONS, Call, Column, Expr, Literal, label, text
-from streamreg.formula.functions import DATE_PARTS, DAY
+from streamreg.formula.functions import DATE_PARTS, DAY, YES, time_zone
 from streamreg.formula.keys import PAIR
 from streamreg.formula.kinds import Kind
 from streamreg.formula.parse import Factor, Node, parse_option
@@ -17,14 +18,16 @@ from streamreg.names import Names, split_list
 from streamreg.stats.layout import KeySet
 
 
-def bind(spec: Spec, columns: Sequence[tuple[str, Kind]]) -> Design:
-    """Binding to the design's own inputs gives the same design again, which is how a saved one is restored."""
-    return _Binder(spec, columns).design()
+def bind(spec: Spec, columns: Sequence[tuple[str, Kind]], declared: Declared | None) -> Design:
+    """Binding to a design's own inputs and declarations gives it again, which is how a saved one is restored."""
+    return _Binder(spec, columns, declared).design()
 
 
 class _Binder:
-    def __init__(self, spec: Spec, columns: Sequence[tuple[str, Kind]]) -> None:
-        self._spec = spec
+    def __init__(self, spec: Spec, columns: Sequence[tuple[str, Kind]], declared: Declared | None) -> None:
+        self._spec, self._declared = spec, declared
+        self._zones: dict[str, str] = {}  # of the inputs whose zone matters
+        self._categories: dict[str, Sequence[str]] = {}
         self._names, self._kinds = Names([name for name, _ in columns]), dict(columns)
         self._spelling: dict[str, str] = {}  # the source's name, to the user's first spelling of it
         self._inputs: dict[str, Kind] = {}
@@ -34,7 +37,7 @@ class _Binder:
 
     def design(self) -> Design:
         spec, formula = self._spec, self._spec.parsed
-        response = self._number(formula.response)
+        response = self._response(formula.response)
         weights, frequency, offset = (
             None if each is None else self._number(self._option(each))
             for each in (spec.weights, spec.frequency, spec.offset)
@@ -69,7 +72,22 @@ class _Binder:
         return Design(
             spec, inputs, atoms, list(self._keys), blocks, effects, clusters, partition + by, fold_key,
             weights, frequency, offset_atom, frozenset(self._unforced_text),
+            None if self._declared is None else Declared(self._zones, self._categories),
         )  # fmt: skip
+
+    def _response(self, expr: Expr) -> Expr:
+        expr = self._expression(expr)
+        if self._spec.family == "binomial" and isinstance(expr, Column) and self._kind(expr) == Kind.TEXT:
+            return Call(YES, (expr,))
+        return self._require_number(expr)
+
+    def _zone(self, expr: Expr) -> str | None:
+        """Return the time zone that a column's type names, and record that the model depends on it."""
+        if not (isinstance(expr, Column) and self._declared):
+            return None
+        if zone := self._declared.zones.get(self._names.resolve(expr.name)):
+            self._zones[expr.name] = zone
+        return zone
 
     def _option(self, written: str) -> Expr:
         return Column(written) if self._names.find(written) is not None else parse_option(written)
@@ -93,6 +111,8 @@ class _Binder:
             spelling = actual
         spelling = self._spelling.setdefault(actual, spelling)
         self._inputs[spelling] = self._kinds[actual]
+        if self._declared and actual in self._declared.categories:
+            self._categories[spelling] = self._declared.categories[actual]
         if self._inputs[spelling] == Kind.OTHER:
             raise DataError(
                 f"Column {spelling!r} holds lists, records or intervals. Leave it out, or convert it in a query."
@@ -117,11 +137,25 @@ class _Binder:
                     f"{text(expr)} needs a date or timestamp column; {label(args[0])} holds {kinds[0]} values. "
                     "Cast it in a query."
                 )
+            args += [Literal(zone, "")] if (zone := self._zone(args[0])) else []
         elif expr.name in COMPARISONS and any(kind.is_date for kind in kinds):
-            args = [self._require_number(_as_days(arg)) for arg in args]
+            args = [
+                self._require_number(self._as_days(arg, other)) for arg, other in zip(args, args[::-1], strict=True)
+            ]
         elif not (expr.name in ("==", "!=") and kinds == [Kind.TEXT] * 2 and type(args[0]) is not type(args[1])):
             args = [self._require_number(arg) for arg in args]
         return Call(expr.name, tuple(args))
+
+    def _as_days(self, expr: Expr, compared_with: Expr) -> Expr:
+        """A date that is written with no zone is in the zone of the column that it is compared with."""
+        if not (isinstance(expr, Literal) and isinstance(expr.value, str)):
+            return expr
+        try:
+            moment = datetime.fromisoformat(expr.value)
+        except ValueError:
+            raise FormulaError(f'{expr.text} is not a date. Write it as "2024-01-31" or "2024-01-31 13:00".') from None
+        zone = moment.tzinfo or time_zone(self._zone(compared_with) or "+00:00")
+        return Literal(moment.replace(tzinfo=zone).timestamp() / 86400, expr.text)
 
     def _require_number(self, expr: Expr) -> Expr:
         if isinstance(expr, Literal) and isinstance(expr.value, str):
@@ -178,6 +212,7 @@ class _Binder:
             self._unforced_text.update(
                 key for factor, key in zip(term, keys, strict=True)
                 if key is not None and not factor.forced and self._kind(factor.expr) == Kind.TEXT
+                and label(factor.expr) not in self._categories
             )  # fmt: skip
             for coding in codings(term, categorical, spanned):
                 parts = tuple(
@@ -187,16 +222,6 @@ class _Binder:
                 )
                 blocks.append(Block(_term_label(term), role, atom, parts))
         return blocks
-
-
-def _as_days(expr: Expr) -> Expr:
-    if not (isinstance(expr, Literal) and isinstance(expr.value, str)):
-        return expr
-    try:
-        moment = datetime.fromisoformat(expr.value)
-    except ValueError:
-        raise FormulaError(f'{expr.text} is not a date. Write it as "2024-01-31" or "2024-01-31 13:00".') from None
-    return Literal(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86400, expr.text)
 
 
 def _reference(factor: Factor) -> str | None:

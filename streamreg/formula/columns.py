@@ -7,7 +7,6 @@ group, so each group gets the coding that a fit of its own would have.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import cached_property
 from itertools import pairwise, product
 from typing import Any
@@ -21,13 +20,9 @@ from streamreg.errors import DataError, LimitError
 from streamreg.formula.design import INTERCEPT, Block, Design, Part
 from streamreg.formula.expr import label, text
 from streamreg.formula.text_check import check_categories
-from streamreg.names import listing
+from streamreg.names import level_text, listing
 from streamreg.stats.levels import Levels, sort_order
 from streamreg.stats.moments import Moments
-
-
-def level_text(value: Any) -> str:
-    return format(value.normalize(), "f") if isinstance(value, Decimal) else str(value)
 
 
 def level_guard(design: Design) -> Callable[[dict[int, Levels], int], None]:
@@ -79,7 +74,9 @@ class Columns:
         levels = {}
         for key in sorted({key for block in design.blocks for key in block.keys}):
             values = take(moments.levels[key], np.unique(_cells_of(moments, key)[1]))
-            levels[key] = take(values, sort_order([values])) if len(values) else values
+            levels[key] = (
+                take(values, sort_order([values], [design.order_of(design.keys[key])])) if len(values) else values
+            )
             if key in design.unforced_text:
                 _check_text(design, key, levels[key])
         columns = cls.with_levels(design, moments, levels)

@@ -1,11 +1,12 @@
 """A request bound to a source's columns: the atoms, keys and blocks of columns that it needs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal as Choice
 
 from streamreg.errors import DataError
+from streamreg.formula.declared import Declared
 from streamreg.formula.expr import Column, Expr, column_names, label
 from streamreg.formula.kinds import Kind
 from streamreg.formula.spec import Spec
@@ -55,6 +56,7 @@ class Design:
     frequency: Expr | None
     offset_atom: int | None
     unforced_text: frozenset[int]  # keys that are categories only because they hold text
+    declared: Declared | None  # None in a model of format version 1, for which types declared nothing
 
     @property
     def response_atom(self) -> int:
@@ -75,6 +77,14 @@ class Design:
     @property
     def by(self) -> list[Expr]:
         return self.groups[len(self.groups) - len(self.spec.by) :]
+
+    def order_of(self, key: Expr) -> Sequence[str]:
+        """Return the levels of a key in the order that its column's type declares, if it declares one."""
+        return self.declared.categories.get(key.name, ()) if self.declared and isinstance(key, Column) else ()
+
+    @property
+    def group_orders(self) -> list[Sequence[str]]:
+        return list(map(self.order_of, self.by))
 
     @cached_property
     def regressors(self) -> list[Block]:
@@ -111,6 +121,11 @@ class Design:
                 raise DataError(
                     f"Column {name!r} holds {kind} values here, and {self.inputs[name]} values in the model. "
                     "Convert it."
+                )
+            if kind == Kind.TIMESTAMP and self.declared and (zone := self.declared.zones.get(name)):
+                raise DataError(
+                    f"Column {name!r} has no time zone here, and the model reads it in {zone}. "
+                    "Say which zone these times are in: with tz_localize in pandas, or AT TIME ZONE in a `query`."
                 )
 
     def with_references(self, levels: Mapping[int, str]) -> "Design":

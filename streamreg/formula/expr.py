@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from streamreg.formula.functions import YES
+
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 PRECEDENCE = {**dict.fromkeys(COMPARISONS, 1), "+": 2, "-": 2, "*": 3, "/": 3, "neg": 4, "**": 5}
 _ATOMIC = 6
@@ -40,6 +42,8 @@ def column_names(expr: Expr) -> Iterator[str]:
 
 def label(expr: Expr) -> str:
     """The name of an expression in results."""
+    if isinstance(expr, Call) and expr.name == YES:
+        return label(expr.args[0])
     return expr.name if isinstance(expr, Column) else text(expr)
 
 

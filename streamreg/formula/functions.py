@@ -1,13 +1,16 @@
 """The closed list of functions and operators, each with its NumPy and its SQL form.
 
 Where a function is undefined, the NumPy form gives NaN or infinity and the SQL form gives NULL, never an error.
-In the SQL forms, {0} and {1} are the arguments and the other fields come from the dialect.
+In the SQL forms, {0} and {1} are the arguments, and {positive} is the first of them where it is above zero. The
+other fields come from the dialect.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime, tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -24,7 +27,7 @@ def _comparison(compare: np.ufunc, operator: str) -> Function:
     return Function(lambda a, b: compare(a, b).astype(np.float64), sql, hides_infinity=True)
 
 
-_LN = "{ln}(NULLIF({greatest}({0}, 0), 0))"
+_LN = "{ln}({positive})"
 _LOG1P_SERIES = "{0} * (1 - {0} * (0.5e0 - {0} * ({one} / 3 - {0} / 4)))"
 
 FUNCTIONS = {
@@ -56,7 +59,8 @@ FUNCTIONS = {
     "!=": _comparison(np.not_equal, "<>"),
 }
 
-# Parts of a date: the Arrow kernel and its options. Their SQL differs by vendor, so the dialects hold it.
+# Parts of a date: the Arrow kernel and its options. A second argument is the time zone, which is otherwise UTC.
+# Their SQL differs by vendor, so the dialects hold it.
 DATE_PARTS: dict[str, tuple[str, dict[str, Any]]] = {
     "year": ("year", {}),
     "month": ("month", {}),
@@ -64,5 +68,12 @@ DATE_PARTS: dict[str, tuple[str, dict[str, Any]]] = {
     "hour": ("hour", {}),
 }
 DAY = "date"  # the UTC day of a timestamp; only partitions use it
+YES = "is_yes"  # a binomial response that is text
+YES_WORDS, NO_WORDS = ("yes", "y", "true", "t"), ("no", "n", "false", "f")
 
 NAMED = [name for name in (*FUNCTIONS, *DATE_PARTS) if name.isidentifier() and name != "neg"]
+
+
+def time_zone(name: str) -> tzinfo | None:
+    """Read a zone as Arrow names it: America/New_York, or +05:30."""
+    return datetime.strptime(name, "%z").tzinfo if name[0] in "+-" else ZoneInfo(name)

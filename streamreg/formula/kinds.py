@@ -5,6 +5,7 @@ from enum import StrEnum
 import pyarrow as pa
 
 from streamreg.arrays import is_text
+from streamreg.formula.declared import is_category
 
 
 class Kind(StrEnum):
@@ -65,4 +66,5 @@ def kind_of(arrow: pa.DataType) -> Kind:
 
 
 def kinds_of(schema: pa.Schema) -> list[tuple[str, Kind]]:
-    return [(field.name, kind_of(field.type)) for field in schema]
+    kinds = [(field, kind_of(field.type)) for field in schema]
+    return [(field.name, Kind.CODED if is_category(field) and kind != Kind.TEXT else kind) for field, kind in kinds]

@@ -72,9 +72,8 @@ class Formula:
         """The columns named, those of them that are not plainly keys, and whether `.` stands for more."""
         terms = [Factor(self.response), *_leaves(self.regressors, self.endogenous, self.instruments)]
         factors = [leaf for leaf in (*terms, *_leaves(self.effects)) if isinstance(leaf, Factor)]
-        numbers = [
-            leaf for leaf in terms if isinstance(leaf, Factor) and not (leaf.forced and isinstance(leaf.expr, Column))
-        ]
+        numbers = [leaf for leaf in terms if isinstance(leaf, Factor) and not leaf.forced]
+        numbers += [leaf for leaf in factors if not isinstance(leaf.expr, Column)]
         named, numeric = ({name for leaf in each for name in column_names(leaf.expr)} for each in (factors, numbers))
         return named, numeric, "." in terms
 

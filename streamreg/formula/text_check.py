@@ -13,6 +13,7 @@ _DATE = re.compile(
     rf"|\d{{1,2}}[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}})(?:[ T,].*)?",
     re.IGNORECASE,
 )
+CENTURY = "Two digits of a year do not give its century; for a CSV file, put it into date_format, as in '%m/%d/19%y'."
 
 
 def _looks_measured(value: str) -> bool:
@@ -24,12 +25,16 @@ def odd_one_out(values: Sequence[str]) -> str:
     return next((value for value in values if not _looks_measured(value)), values[0])
 
 
+def _two_digit_year(value: str) -> str:
+    return f"{CENTURY} " if re.fullmatch(r"\d\d?[-/. ]\w+[-/. ]\d\d( .*)?", value) else ""
+
+
 def check_categories(column: str, levels: Sequence[str]) -> None:
     if sum(map(_looks_measured, levels)) * 2 > len(levels):
         raise DataError(
             f"Column {column!r} is text, and mostly holds numbers or dates; one of its values is "
             f"{odd_one_out(levels)!r}. "
-            "Correct the values or cast the column in a `query`. "
+            f"{_two_digit_year(odd_one_out(levels))}Correct the values or cast the column in a `query`. "
             f"If they are categories, write C({text(Column(column))})."
         )
 

@@ -22,9 +22,10 @@ from streamreg.arrays import (
 )
 from streamreg.errors import DataError
 from streamreg.formula.design import Atom
-from streamreg.formula.expr import COMPARISONS, Call, Column, Expr, Literal, column_names
-from streamreg.formula.functions import DATE_PARTS, DAY, FUNCTIONS
+from streamreg.formula.expr import COMPARISONS, Call, Column, Expr, Literal, column_names, label
+from streamreg.formula.functions import DATE_PARTS, DAY, FUNCTIONS, NO_WORDS, YES, YES_WORDS
 from streamreg.formula.text_check import TextAsNumberError, odd_one_out
+from streamreg.stats.levels import Levels, canonical_type
 
 _PER_DAY = {"s": 86400.0, "ms": 86400e3, "us": 86400e6, "ns": 86400e9}
 
@@ -72,13 +73,28 @@ def is_finite(values: Array) -> bool:
     return math.isfinite(np.dot(values, values))
 
 
-def in_utc(array: pa.Array) -> pa.Array:
+def in_zone(array: pa.Array, zone: str | None) -> pa.Array:
+    """Return timestamps that show the clock of this zone, or of UTC. An infinite one is null."""
+    import pyarrow.compute as pc
+
     array = decoded(array)
-    return (
-        array.view(pa.timestamp(array.type.unit))
-        if pa.types.is_timestamp(array.type)
-        else array.cast(pa.timestamp("s"))
-    )
+    if (is_infinite := np.isinf(as_float("", array))).any():
+        array = pc.if_else(to_arrow(is_infinite), pa.nulls(len(array), array.type), array)
+    if pa.types.is_timestamp(array.type):
+        return array.view(pa.timestamp(array.type.unit, zone))
+    return array.cast(pa.timestamp("s"))
+
+
+def _yes_or_no(name: str, array: pa.Array) -> Array:
+    if not is_text(canonical_type(array.type)):
+        return as_float(name, array)
+    levels = Levels()
+    codes, words = levels.encode(array), levels.values().to_pylist()
+    meaning = {**dict.fromkeys(YES_WORDS, 1.0), **dict.fromkeys(NO_WORDS, 0.0)}
+    numbers = [np.nan if word is None else meaning.get(word.strip(" ").lower()) for word in words]
+    if None in numbers:
+        raise TextAsNumberError(name, words[numbers.index(None)])
+    return np.array(numbers)[codes]
 
 
 class Values:
@@ -172,7 +188,7 @@ class Values:
     def _date_part(self, call: Call) -> pa.Array:
         import pyarrow.compute as pc
 
-        moments = in_utc(self.key(call.args[0]))
+        moments = in_zone(self.key(call.args[0]), zone_of(call))
         if call.name == DAY:
             return moments.cast(pa.date32(), safe=False)
         kernel, options = DATE_PARTS[call.name]
@@ -187,7 +203,11 @@ class Values:
                 self._floats[expr.name] = values if self._index is None else values.take(self._index, mode="clip")
             return self._floats[expr.name]
         if expr.name in DATE_PARTS:
-            return raw_values(self._date_part(expr)).astype(np.float64)
+            part = self._date_part(expr)
+            values, nulls = raw_values(part).astype(np.float64), null_mask(part)
+            return values if nulls is None else np.where(nulls, np.nan, values)
+        if expr.name == YES:
+            return _yes_or_no(label(expr), self.key(expr.args[0]))
         if compared := compared_text(expr):
             import pyarrow.compute as pc
 
@@ -200,6 +220,10 @@ class Values:
                 if not is_finite(arg):
                     result = np.where(np.isfinite(arg), result, np.nan)
         return result
+
+
+def zone_of(date_part: Call) -> str | None:
+    return next((str(arg.value) for arg in date_part.args[1:] if isinstance(arg, Literal)), None)
 
 
 def compared_text(call: Call) -> tuple[str, str] | None:

@@ -93,7 +93,7 @@ class EffectScan:
     def of(cls, scan: Scan) -> "EffectScan":
         effects = scan.design.effects
         gathered = scan.reduce(partial(_Reducer, scan.accumulators(exact=False), effects), _Gathered.merge)
-        moments = gathered.moments.sorted()
+        moments = gathered.moments.sorted(scan.design.group_orders)
         lookups = [Lookup(level_keys(moments, keys)) for keys in effects]
         counts = [np.zeros(moments.tables[keys].cells.shape[1]) for keys in effects]
 

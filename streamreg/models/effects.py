@@ -13,7 +13,7 @@ from streamreg.errors import DataError, LimitError
 from streamreg.formula.columns import Columns
 from streamreg.models.effect_scan import EffectScan, level_keys
 from streamreg.models.estimates import TRUSTED, estimate
-from streamreg.models.linear import Solved, classical, require_rows, wald_f
+from streamreg.models.linear import Solved, check_keys, classical, require_rows, wald_f
 from streamreg.models.located import Locator
 from streamreg.models.model import Effect, Model
 from streamreg.models.robust import aligned, dense_gram
@@ -46,6 +46,7 @@ def _without_levels(effects: list[KeySet], dead: list[Lookup], rows: Rows) -> Ro
 def _without_singletons(scan: Scan) -> tuple[Scan, EffectScan, Array]:
     first = EffectScan.of(scan)
     require_rows(scan.design, first.moments)
+    check_keys(scan.design, first.moments)
     dead = [np.flatnonzero(each) for each in first.singleton_levels()]
     if not any(map(len, dead)):
         return scan, first, np.zeros(len(first.moments))

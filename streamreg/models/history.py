@@ -1,9 +1,11 @@
 """The statistics of each partition, which a refreshed model keeps, and the fits that follow from them with no scan."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +17,20 @@ from streamreg.models.linear import from_moments
 from streamreg.models.model import Model
 from streamreg.stats.layout import Layout
 from streamreg.stats.levels import Keys, Levels, sort_order
-from streamreg.stats.moments import Moments, merge
+from streamreg.stats.moments import COUNT, DROPPED, Moments, merge
 
 
 def history_layout(design: Design) -> Layout:
     """Fixed effects do not add up across partitions, so for them only the plain sums are kept."""
     return Layout.of(len(design.atoms)) if design.effects else design.layout
+
+
+def rows_by_unit(moments: Moments) -> Counter[Any]:
+    """Count the rows of each file or partition, those with missing values included."""
+    rows: Counter[Any] = Counter()
+    for unit, count in zip(moments.groups[0].to_pylist(), moments.tally[[COUNT, DROPPED]].sum(axis=0), strict=True):
+        rows[unit] += int(count)
+    return rows
 
 
 def _natural(name: str) -> list[str | int]:
@@ -41,6 +51,8 @@ class History:
     fingerprints: pa.Array  # null where none was taken
     selection: str  # a digest of the options that chose the rows
     window: int | None
+    source: str | None = None  # a digest that tells the source from others; None where nothing does
+    reading: str = ""  # what decides the rows' values beside what the fingerprints see
 
     @property
     def leading(self) -> int:
@@ -55,7 +67,7 @@ class History:
             names = values.to_pylist()
             order = np.array(sorted(range(len(names)), key=lambda at: _natural(names[at])), np.int64)
         else:
-            order = sort_order([values])
+            order = sort_order([values], [self.design.order_of(self.design.groups[0])])
         return take(values, order), np.argsort(order)[codes]
 
     @property
@@ -98,7 +110,9 @@ def on_one_reference(current: Model, series: Sequence[Moments]) -> Model:
     lacks that level, its terms that depend on the reference are not kept.
     """
     design = current.design
-    moments = merge([each.labelled(to_arrow(np.array([at]))) for at, each in enumerate(series)]).sorted()
+    moments = merge([each.labelled(to_arrow(np.array([at]))) for at, each in enumerate(series)]).sorted(
+        design.group_orders
+    )
     columns = Columns.of(design.with_references({}), moments)
     named = {part.key: part.reference for block in design.regressors for part in block.parts if part.reference}
     references = {key: name for key, names in columns.level_names.items() if (name := named.get(key)) and name in names}

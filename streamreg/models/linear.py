@@ -9,6 +9,8 @@ from streamreg.arrays import Array
 from streamreg.errors import DataError
 from streamreg.formula.columns import Columns
 from streamreg.formula.design import Design
+from streamreg.formula.expr import label
+from streamreg.formula.key_check import check_key
 from streamreg.models.estimates import TRUSTED, Estimates, estimate_system, joined
 from streamreg.models.model import Model
 from streamreg.models.system import System, total_squares
@@ -52,9 +54,17 @@ def require_rows(design: Design, moments: Moments) -> None:
     raise error
 
 
+def check_keys(design: Design, moments: Moments) -> None:
+    for key, values in moments.levels.items():
+        check_key(label(design.keys[key]), values)
+    for expr, values in zip(design.by[::-1], moments.groups[::-1], strict=False):
+        check_key(label(expr), values)
+
+
 def solved(design: Design, moments: Moments, threads: int = 1, center: Array | None = None) -> Solved:
     require_rows(design, moments)
-    moments = moments.sorted()
+    check_keys(design, moments)
+    moments = moments.sorted(design.group_orders)
     system = System.of(Columns.of(design, moments), moments, center)
     slabs = list(system.slabs())
     parts = in_order(lambda groups: estimate_system(system, groups), slabs, threads if len(slabs) > 1 else 1)

@@ -31,7 +31,7 @@ class Located:
 
     def _within(self, width: int) -> list[tuple[Array | int, Array]]:
         """Instruments come after the regressors, and most matrices have no rows for them."""
-        return [(at, values) for at, values in self.entries if not self.size or np.ravel(at)[0] < width]
+        return [(at, values) for at, values in self.entries if (np.ravel(at)[:1] < width).all()]
 
     def per_row(self, values: Array) -> Array:
         """Each row's own group's entry."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from streamreg.errors import UsageError
 from streamreg.formula.binding import bind
+from streamreg.formula.declared import Declared
 from streamreg.formula.design import Design
 from streamreg.formula.kinds import Kind
 from streamreg.models.linear import from_moments
@@ -21,7 +22,7 @@ def _difference(first: Design, second: Design) -> str | None:
         second.blocks,
         set(second.inputs),
     ):
-        return "their columns, or in which of them are categories"
+        return "their columns, their time zones, or in which of them are categories"
     odd = [name for name, kind in first.inputs.items() if kind.is_date != second.inputs[name].is_date]
     return f"the type of {odd[0]!r}" if odd else None
 
@@ -37,9 +38,9 @@ def merge_statistics(shards: Sequence[tuple[Design, Moments]]) -> tuple[Design, 
         parts.append(replace(moments, tally=moments.tally[rows]))
     # The coarsest precision decides what counts as aliased.
     single = {name for design, _ in shards for name, kind in design.inputs.items() if kind == Kind.SINGLE}
-    return bind(
-        first.spec, [(name, Kind.SINGLE if name in single else kind) for name, kind in first.inputs.items()]
-    ), merge(parts)
+    inputs = [(name, Kind.SINGLE if name in single else kind) for name, kind in first.inputs.items()]
+    declared = [design.declared for design, _ in shards if design.declared is not None]
+    return bind(first.spec, inputs, Declared.join(declared) if declared else None), merge(parts)
 
 
 def merged(models: Sequence[Model]) -> Model:

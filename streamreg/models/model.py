@@ -57,6 +57,7 @@ class Model:
     effects: list[Effect] = field(default_factory=list)
     strategy: str = "stream"
     origins: tuple[str, ...] = field(default_factory=lambda: (os.urandom(8).hex(),))  # of the fits merged into it
+    unknown: Array | None = None  # (groups, regressors, any): the variance of a row x is unknown unless x unknown = 0
 
     @property
     def design(self) -> Design:
@@ -106,6 +107,7 @@ class Model:
             figures={name: values[index] for name, values in self.figures.items()},
             effects=[effect.of_group(group) for effect in self.effects],
             origins=tuple(f"{origin}/{group}" for origin in self.origins),
+            unknown=None if self.unknown is None else self.unknown[index],
             **{name: getattr(self, name)[index] for name in ARRAYS},
         )
 

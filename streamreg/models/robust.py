@@ -10,6 +10,7 @@ import numpy as np
 from streamreg.arrays import Array, raw_values, to_arrow
 from streamreg.errors import DataError
 from streamreg.formula.design import Design
+from streamreg.formula.key_check import accented, check_spellings
 from streamreg.models.clusters import Scores, ScoreTable
 from streamreg.models.linear import Solved, wald_f
 from streamreg.models.located import Locator
@@ -172,9 +173,12 @@ def _clustered_meat(scan: Scan, model: Model, basis: Array, plan: InDatabase | N
         sums = reducer.finish()
     size = len(model)
     meat, least = np.zeros((size, basis.shape[2], basis.shape[2])), np.full(size, np.inf)
-    for sign, scores in zip((1, 1, -1), sums.ways, strict=False):
+    spellings: dict[int, list[str]] = {key: [] for key in union(*model.design.clusters)}
+    for sign, way, scores in zip((1, 1, -1), [*model.design.clusters, ()], sums.ways, strict=False):
         part, count = np.zeros_like(meat), np.zeros(size)
         for keys, located in scores.totals():
+            for key, values in zip(way[::-1], keys[::-1], strict=False):
+                spellings[key] += accented(values)
             located.group = raw_values(keys[0]) if model.moments.groups else None
             group = np.zeros(located.size, np.int64) if located.group is None else located.group
             count += np.bincount(group, minlength=size)
@@ -182,6 +186,8 @@ def _clustered_meat(scan: Scan, model: Model, basis: Array, plan: InDatabase | N
             part += outer_sums(whitened, whitened, group, size)
         meat += part * np.where(count > 1, sign * count / (count - 1), np.nan)[:, None, None]
         least = np.minimum(least, count)
+    for key, values in spellings.items():
+        check_spellings(model.design.key_label((key,)), values)
     if not model.moments.groups and least[0] < 2:
         raise DataError(
             "There is only one cluster, so clustered errors are undefined. "

@@ -19,6 +19,7 @@ from streamreg.models.prediction import Binding, Wish, required_inputs
 from streamreg.models.retransform import added_before_log, log_base
 from streamreg.sqlgen.dialects import Dialect
 from streamreg.sqlgen.expressions import SOURCE, Compiler, chained
+from streamreg.sqlgen.table_names import stored_name
 
 
 def _block_levels(model: Model, block: Block) -> tuple[list[int], Array]:
@@ -168,7 +169,7 @@ def _inline_table(dialect: Dialect, name: str, columns: dict[str, list[str]]) ->
 
 
 def _present(compiler: Compiler, names: list[str]) -> str:
-    faults = [*map(compiler.missing, names), *compiler.text_tests(names).values()]
+    faults = [*map(compiler.missing, names), *compiler.misfit_tests(names).values()]
     return f"NOT {chained('OR', faults)}" if faults else "1 = 1"
 
 
@@ -243,7 +244,7 @@ def scoring_select(wish: Wish, binding: Binding, dialect: Dialect, relation: str
             f"{compiler.number(binding.observed)} END - {columns[0]}"
         )
     outputs = [
-        f"CASE WHEN {chained('AND', usable)}\n    THEN {sql} END AS {dialect.quote(name)}"
+        f"CASE WHEN {chained('AND', usable)}\n    THEN {sql} END AS {dialect.quote(stored_name(dialect, name))}"
         for sql, name in zip(columns, binding.outputs, strict=True)
     ]
     kept = [f"{SOURCE}.{name}" for name in (["*"] if keep is None else map(dialect.quote, keep))]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamreg.formula.expr import label
+from streamreg.formula.expr import Call, label
+from streamreg.formula.functions import YES
 from streamreg.models.history import History
 from streamreg.models.model import Model
 from streamreg.names import listing
@@ -89,6 +90,10 @@ def heading(model: Model, history: History | None) -> list[str]:
         for name, value in (("Weights", spec.weights), ("Frequency", spec.frequency), ("Offset", spec.offset))
         if value
     ]
+    if isinstance(design.response, Call) and design.response.name == YES:
+        options.append(f"Event: {label(design.response)} = Yes (or yes, Y, true)")
+    if design.declared and design.declared.zones:
+        options.append(f"Time zone: {', '.join(f'{zone} for {name}' for name, zone in design.declared.zones.items())}")
     if design.effects:
         sizes = (
             f"{design.key_label(keys)} ({len(effect.weight):,} levels)"

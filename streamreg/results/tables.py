@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.arrays import Array, table_of, take, texts, to_arrow
-from streamreg.formula.columns import level_text
 from streamreg.formula.expr import label
 from streamreg.models.model import Model
+from streamreg.names import level_text
 from streamreg.scan.execution import Execution
 from streamreg.scan.workers import in_order
 from streamreg.stats import distributions
@@ -138,7 +138,7 @@ def effects(model: Model) -> pa.Table:
     moved = model.center[:, design.response_atom] - (model.column_center * model.coef).sum(axis=1)
     parts: list[pa.Table] = []
     for effect, keys in reversed(list(zip(model.effects, design.effects, strict=True))):
-        order = sort_order([to_arrow(effect.group), *effect.keys])
+        order = sort_order([to_arrow(effect.group), *effect.keys], [design.order_of(design.keys[key]) for key in keys])
         group = effect.group[order]
         estimate = (effect.means[:, -1] - np.vecdot(effect.means[:, :width], model.coef[effect.group]))[order]
         if effect is model.effects[0]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg import limits
-from streamreg.arrays import Array, null_mask, raw_values, to_arrow
+from streamreg.arrays import Array, is_text, null_mask, raw_values, texts, to_arrow
 from streamreg.errors import DataError, SourceError
 from streamreg.formula.evaluate import bad_weight, out_of_range, undefined
 from streamreg.formula.expr import COMPARISONS, Call, Column, Expr, label
@@ -20,9 +20,9 @@ from streamreg.formula.values import as_float
 from streamreg.names import Names
 from streamreg.scan.executors import RowsDifferError
 from streamreg.scan.scan import Scan
-from streamreg.sources.table import SqlTable
+from streamreg.sources.table import SqlTable, UnsummableError
 from streamreg.sqlgen.expressions import Compiler
-from streamreg.sqlgen.sums import CHECKSUM, Query, SumQueries, Tag, fingerprint, text_probe
+from streamreg.sqlgen.sums import CHECKSUM, Query, SumQueries, Tag, fingerprint, misfit_probe
 from streamreg.stats import dd
 from streamreg.stats.accumulate import MomentAccumulator, rounding_growth
 from streamreg.stats.hashing import hash_rows
@@ -69,6 +69,8 @@ class Bound:
             expr = expr.args[0]
         if isinstance(expr, Call) and expr.name in COMPARISONS:
             return to_arrow(raw_values(array) != 0, null_mask(array))
+        if (end := self.table.database.dialect.text_end) and is_text(array.type):
+            return texts([value and value.removesuffix(end) for value in array.to_pylist()])
         return array.cast(self.key_type(expr)) if isinstance(expr, Column | Call) else array
 
     def fingerprints(self, partition: Expr) -> pa.Table:
@@ -102,8 +104,9 @@ class InDatabase:
                 result = task()
             if scan.source.state() != self.file_state:
                 raise RowsDifferError
-        except SourceError as error:
-            can_stream = isinstance(error, RowsDifferError) or "out of range" in str(error)
+        except (SourceError, DataError) as error:
+            can_stream = isinstance(error, RowsDifferError | UnsummableError) or "out of range" in str(error)
+            can_stream |= isinstance(error, DataError) and bool(self._checksums)  # it may come of other rows
             if scan.execution.strategy == "sql" or not can_stream:
                 raise
             return None
@@ -143,18 +146,27 @@ class InDatabase:
             )
 
     def moments(self, residual: str | None = None) -> Moments:
-        if residual is None and (probe := text_probe(self.queries)):
-            for batch in self.bound.table.database.query(probe[0], [pa.string()] * len(probe[1])):
-                raise next(
-                    TextAsNumberError(name, cell[0].as_py())
-                    for name, cell in zip(probe[1], batch.columns, strict=True)
-                    if not cell.null_count
-                )
+        if residual is None:
+            self._refuse_misfits()
         try:
             return self._moments(residual)
         except _IncompleteRowsError:
             self.queries = replace(self.queries, careful=True)
             return self._moments(residual)
+
+    def _refuse_misfits(self) -> None:
+        if (probe := misfit_probe(self.queries)) is None:
+            return
+        for batch in list(self.bound.table.database.query(probe[0], [pa.string()] * len(probe[1]))):
+            name, value = next(
+                pair for pair in zip(probe[1], batch.to_pylist()[0].values(), strict=True) if pair[1] is not None
+            )
+            if self.queries.compiler.kind(name).is_number:
+                raise TextAsNumberError(name, value)
+            raise UnsummableError(
+                f"Column {name!r} has the value {value!r}, which is no date like its others. "
+                "Correct it, leave it out with `where`, or use strategy='stream'."
+            )
 
     def _moments(self, residual: str | None) -> Moments:
         accumulator = self.bound.scan.accumulators(exact=False)()

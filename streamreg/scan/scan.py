@@ -1,5 +1,6 @@
 """A design bound to an open source, over which passes can be run."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Generic, TypeVar
 from streamreg.errors import FormulaError
 from streamreg.formula.binding import bind
 from streamreg.formula.columns import level_guard
+from streamreg.formula.declared import Declared
 from streamreg.formula.design import Design
 from streamreg.formula.evaluate import evaluate
 from streamreg.formula.expr import Expr, column_names
@@ -29,6 +31,7 @@ from streamreg.stats.rows import Rows
 Result = TypeVar("Result")
 Transform = Callable[[Rows], Rows]
 _EXAMPLE_ROWS = 100_000
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
 def wanted_by(spec: Spec) -> Wanted:
@@ -44,7 +47,11 @@ def wanted_by(spec: Spec) -> Wanted:
 
     names, numbers, has_dot = spec.parsed.names()
     numbers |= names_in(spec.weights, spec.frequency, spec.offset)
-    names |= numbers | names_in(*spec.cluster, *spec.by, *spec.fold_key, spec.partition)
+    keys = [*spec.cluster, *spec.by, *spec.fold_key, spec.partition or ""]
+    numbers |= names_in(
+        *(piece for key in keys for piece in split_list(key, "+,:^#") if re.search(r"\w\(|[<>]", piece))
+    )
+    names |= numbers | names_in(*keys)
     return Wanted(frozenset(names), frozenset(numbers), has_dot)
 
 
@@ -80,9 +87,13 @@ class Scan:
     views: tuple[Transform, ...] = ()
 
     @classmethod
-    def of(cls, source: Source, spec: Spec, execution: Execution) -> "Scan":
+    def of(cls, source: Source, spec: Spec, execution: Execution, as_version_1: bool = False) -> "Scan":
+        spec = spec if as_version_1 else with_plain_keys(spec, Names(source.schema.names))
+        # `.` does not stand for a row index that pandas saved.
+        named = wanted_by(spec).is_named
+        columns = [each for each in kinds_of(source.schema) if not _PANDAS_INDEX.fullmatch(each[0]) or named(each[0])]
         try:
-            design = bind(with_plain_keys(spec, Names(source.schema.names)), kinds_of(source.schema))
+            design = bind(spec, columns, None if as_version_1 else Declared.of(source.schema))
         except TextAsNumberError as error:
             raise TextAsNumberError(error.column, _example(source, error.column)) from None
         return cls.for_design(source, design, execution)

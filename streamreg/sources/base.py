@@ -1,13 +1,18 @@
 """What a source is: a schema, and parts that yield Arrow batches."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
 from streamreg.errors import SourceError
+from streamreg.formula.kinds import Kind
+from streamreg.names import fold
+from streamreg.sources.dependencies import Dependencies
+from streamreg.sqlgen.table_names import TableName
 
 if TYPE_CHECKING:
     from streamreg.sources.table import SqlTable
@@ -23,6 +28,33 @@ class Wanted:
     names: frozenset[str] = frozenset()
     numbers: frozenset[str] = frozenset()  # those that are plainly used as numbers
     everything: bool = True
+    kinds: Mapping[str, Kind] = field(default_factory=dict)  # in a fitted model, whose reading of them must be kept
+    index: bool = False  # a pandas index is wanted too
+    is_filtered: bool = False  # by `where`
+    is_queried: bool = False  # the columns go to a `query`, which may convert them itself
+
+    @cached_property
+    def _folded(self) -> dict[str, Kind | None]:
+        return {fold(name): self.kinds.get(name) for name in self.names.union(self.kinds)}
+
+    @cached_property
+    def _folded_numbers(self) -> set[str]:
+        return set(map(fold, self.numbers))
+
+    def is_named(self, column: str) -> bool:
+        return fold(column) in self._folded
+
+    def includes(self, column: str) -> bool:
+        return self.everything or self.is_named(column)
+
+    def is_number(self, column: str) -> bool:
+        return fold(column) in self._folded_numbers or self.was_number(column)
+
+    def was_number(self, column: str) -> bool:
+        return (kind := self._folded.get(fold(column))) is not None and kind.is_number
+
+    def was_text(self, column: str) -> bool:
+        return self._folded.get(fold(column)) == Kind.TEXT
 
 
 @dataclass(frozen=True)
@@ -52,6 +84,9 @@ class Source:
     schema: pa.Schema
     rows: int | None = None  # an estimate, for the progress bar
     files: tuple[str, ...] = ()  # what it reads on disk
+    hides_files: bool = False  # it may read files that `files` does not list
+    pandas_metadata: dict[str, Any] | None = None  # by which pandas restores an index
+    index_columns: Sequence[str] = ()  # those that go with every prediction
     repeatable: bool = True  # a second read is known to give the same rows, as long as `state` is the same
     cheap_to_read: bool = True  # a second read costs no more than a copy on disk would
     is_one_time: bool = False  # there is no second read
@@ -62,9 +97,13 @@ class Source:
         """Lazy iterators that together hold each row once. Several parts may be read at the same time."""
         raise NotImplementedError
 
-    def definition(self) -> str:
-        """The SQL behind the rows, with that of any view that it uses."""
-        return ""
+    def dependencies(self) -> Dependencies:
+        """Return what the SQL behind the rows names, through any views."""
+        return Dependencies()
+
+    def columns_of(self, table: TableName) -> list[str] | None:
+        """Return the columns of one of its dependencies, if they can be looked up."""
+        return None
 
     def guessed(self) -> list[str]:
         """Columns whose type comes from a sample, so that reading them may raise RestartError."""
@@ -76,6 +115,18 @@ class Source:
 
     def of_files(self, files: tuple[str, ...]) -> "Source | None":
         """For a set of files, the rows of these."""
+        return None
+
+    def selections(self, request: Request) -> dict[str, str]:
+        """For a set of files under a condition, return a digest of which rows of each file pass it now."""
+        return {}
+
+    def reading(self, request: Request) -> str:
+        """Describe what decides the columns' values, and would not show in a fingerprint of the stored rows."""
+        return ""
+
+    def identity(self) -> Sequence[Any] | None:
+        """Return what tells this source from others with the same columns, if anything does."""
         return None
 
     def state(self) -> list[tuple[int, ...]]:

@@ -8,10 +8,10 @@ from streamreg import limits
 from streamreg.errors import LimitError
 from streamreg.formula.design import Atom
 from streamreg.formula.expr import Call, Column, Expr, Literal, label
-from streamreg.formula.functions import DATE_PARTS, DAY, FUNCTIONS
+from streamreg.formula.functions import DATE_PARTS, DAY, FUNCTIONS, NO_WORDS, YES, YES_WORDS
 from streamreg.formula.kinds import Kind
-from streamreg.formula.values import compared_text
-from streamreg.sqlgen.dialects import SQLITE, Dialect
+from streamreg.formula.values import compared_text, zone_of
+from streamreg.sqlgen.dialects import Dialect
 
 SOURCE = "src"  # the alias of the user's table in every query
 
@@ -46,10 +46,15 @@ class Compiler:
             else f"{column} IS NULL"
         )
 
-    def text_tests(self, names: Iterable[str]) -> dict[str, str]:
-        """Where a numeric column can hold text, which a cast would read as 0: for each, the test for it."""
-        template = self.dialect.not_a_number
-        return {name: template.format(self.column(name)) for name in names if template and self.kind(name).is_number}
+    def misfit_tests(self, names: Iterable[str]) -> dict[str, str]:
+        """Where a column can hold what is no number or date, which SQL would read as 0 or NULL: the test for that."""
+        dialect = self.dialect
+
+        def template(kind: Kind) -> str | None:
+            for_dates = dialect.not_a_date if kind == Kind.DATE else dialect.not_a_timestamp
+            return dialect.not_a_number if kind.is_number else for_dates if kind.is_date else None
+
+        return {name: test.format(self.column(name)) for name in names if (test := template(self.kind(name)))}
 
     def number(self, expr: Expr) -> str:
         """A float64, cast before any arithmetic."""
@@ -60,8 +65,10 @@ class Compiler:
             return self._column_number(expr.name)
         if expr.name in DATE_PARTS:
             return dialect.to_double(self._date_part(expr))
+        if expr.name == YES:
+            return self._yes_or_no(expr.args[0])
         if compared := compared_text(expr):
-            args = [self.key(Column(compared[0])), dialect.text(compared[1])]
+            args = [self.key(Column(compared[0])), dialect.literal(compared[1])]
         else:
             args = [self.number(arg) for arg in expr.args]
         sql = self.call(expr.name, *args)
@@ -72,7 +79,8 @@ class Compiler:
     def call(self, function: str, *args: str) -> str:
         dialect = self.dialect
         one, zero = dialect.to_double("1"), dialect.to_double("0")
-        return FUNCTIONS[function].sql.format(*args, one=one, zero=zero, ln=dialect.ln, greatest=dialect.greatest)
+        positive = dialect.positive.format(args[0])
+        return FUNCTIONS[function].sql.format(*args, one=one, zero=zero, ln=dialect.ln, positive=positive)
 
     def atom(self, atom: Atom) -> str:
         parts = [self.number(expr) for expr in atom] or [self.dialect.to_double("1")]
@@ -88,11 +96,14 @@ class Compiler:
         if not isinstance(expr, Column):
             return self.number(expr)
         column, kind = self.column(expr.name), self.kind(expr.name)
+        if kind == Kind.DECIMAL and dialect.is_nan:
+            return f"CASE WHEN NOT {self.missing(expr.name)} THEN {column} END"
         if kind.is_float:
             double = dialect.to_double(column)
             return f"CASE WHEN NOT {self.missing(expr.name)} THEN {double} END" if dialect.is_nan else double
         templates = {
             Kind.TEXT: dialect.exact_text,
+            Kind.INTEGER: dialect.exact_integer,
             Kind.ZONED: dialect.utc,
             Kind.DATE: dialect.exact_date,
             Kind.TIMESTAMP: dialect.exact_timestamp,
@@ -106,15 +117,26 @@ class Compiler:
 
     def _column_number(self, name: str) -> str:
         dialect, column, kind = self.dialect, self.column(name), self.kind(name)
-        if kind == Kind.BOOLEAN and dialect is not SQLITE:
+        if kind == Kind.BOOLEAN and dialect.name != "sqlite":
             truth = dialect.truth.format(column)
             return dialect.to_double(f"CASE WHEN {truth} THEN 1 WHEN NOT {truth} THEN 0 END")
+        if kind == Kind.DURATION and dialect.duration_days:
+            return dialect.duration_days.format(column)
         if kind.is_date or kind == Kind.DURATION:
             return dialect.days.format(dialect.plain_timestamp(column, kind))
         return column if name in self.doubles else dialect.to_double(column)
 
     def _date_part(self, call: Call) -> str:
-        (column,) = call.args
+        column, zone = call.args[0], zone_of(call)
         assert isinstance(column, Column)
-        moment = self.dialect.plain_timestamp(self.column(column.name), self.kind(column.name))
+        kind = self.kind(column.name)
+        moment = self.dialect.plain_timestamp(self.column(column.name), kind, zone if kind == Kind.ZONED else None)
         return self.dialect.date_parts[call.name].format(moment)
+
+    def _yes_or_no(self, column: Expr) -> str:
+        assert isinstance(column, Column)
+        if self.kind(column.name) != Kind.TEXT:
+            return self.number(column)
+        word = f"LOWER(TRIM({self.key(column)}))"
+        yes, no = (", ".join(map(self.dialect.literal, words)) for words in (YES_WORDS, NO_WORDS))
+        return self.dialect.to_double(f"CASE WHEN {word} IN ({yes}) THEN 1 WHEN {word} IN ({no}) THEN 0 END")

@@ -195,14 +195,16 @@ def row_checksum(design: Design, compiler: Compiler, shift: Sequence[float], spr
     return f"FLOOR((2 + SIN(ATAN({chained('+', terms)}) * 1e6)) * 262144e0)"
 
 
-def text_probe(queries: SumQueries) -> tuple[str, list[str]] | None:
-    """A query for one row that has text in a numeric column, and the columns of its result."""
-    compiler = queries.compiler
-    if not (probes := compiler.text_tests(queries.design.inputs)):
+def misfit_probe(queries: SumQueries) -> tuple[str, list[str]] | None:
+    """A query for one row that has something else in a column of numbers or dates, and the columns of its result."""
+    compiler, dialect = queries.compiler, queries.compiler.dialect
+    if not (tests := compiler.misfit_tests(queries.design.inputs)):
         return None
-    shown = ", ".join(f"CASE WHEN {test} THEN {compiler.column(name)} END" for name, test in probes.items())
-    return compiler.dialect.first_rows(shown, queries.from_clause(chained("OR", list(probes.values()))), 1), list(
-        probes
+    shown = [
+        f"CASE WHEN {test} THEN {dialect.exact_text.format(compiler.column(name))} END" for name, test in tests.items()
+    ]
+    return dialect.first_rows(", ".join(shown), queries.from_clause(chained("OR", list(tests.values()))), 1), list(
+        tests
     )
 
 

@@ -118,5 +118,5 @@ class Layout:
         return sorted({key for keys in self.tables for key in keys})
 
 
-def union(first: KeySet, second: KeySet) -> KeySet:
-    return tuple(sorted({*first, *second}))
+def union(*key_sets: KeySet) -> KeySet:
+    return tuple(sorted(set().union(*key_sets)))

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from streamreg.arrays import Array, from_values, is_text, null_mask, plain, raw_values, take, to_arrow
 from streamreg.errors import DataError
+from streamreg.names import level_text
 from streamreg.stats.index import IntIndex, TupleIndex
 
 _NULL = np.iinfo(np.int64).min
@@ -186,12 +187,28 @@ class Lookup:
         )
 
 
-def sort_order(columns: Sequence[pa.Array]) -> Array:
-    """Positions that put the rows in order: by value, text by code point, NULL last."""
+def _ranks(column: pa.Array, order: Sequence[str]) -> pa.Array:
+    levels, rank = Levels(), {name: at for at, name in enumerate(order)}
+    codes = levels.encode(column)
+    ranks = [rank.get(level_text(value), len(rank)) for value in levels.values().to_pylist()]
+    return to_arrow(np.array(ranks, np.int64)[codes], null_mask(column))
+
+
+def sort_order(columns: Sequence[pa.Array], declared: Sequence[Sequence[str]] = ()) -> Array:
+    """Positions that put the rows in order: by value, text by code point, NULL last.
+
+    `declared` has, for the last so many columns, the names of levels that come first and in that order.
+    """
     import pyarrow.compute as pc
 
     if not columns:
         return np.zeros(1, np.int64)
+    orders = [*[()] * (len(columns) - len(declared)), *declared]
+    columns = [
+        key
+        for column, order in zip(columns, orders, strict=True)
+        for key in ([_ranks(column, order), column] if order else [column])
+    ]
     table = pa.Table.from_arrays(list(columns), [str(position) for position in range(len(columns))])
     order = pc.sort_indices(table, sort_keys=[(name, "ascending") for name in table.column_names])
     return raw_values(order).astype(np.int64)

@@ -54,8 +54,8 @@ class Moments:
         groups = [take(column, index) for column in self.groups]
         return Moments(self.layout, groups, self.levels, tables, self.tally[:, index])
 
-    def sorted(self) -> "Moments":
-        order = sort_order(self.groups) if len(self) > 1 else np.arange(len(self))
+    def sorted(self, declared: Sequence[Sequence[str]] = ()) -> "Moments":
+        order = sort_order(self.groups, declared) if len(self) > 1 else np.arange(len(self))
         return self if (order[1:] > order[:-1]).all() else self.select(order)
 
     def pooled(self, keep: slice) -> "Moments":

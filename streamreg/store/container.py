@@ -12,9 +12,10 @@ import pyarrow as pa
 from streamreg.errors import ModelFileError
 from streamreg.secrets import redact
 from streamreg.store.atomic import replacing
+from streamreg.store.migrations import migrate
 
 MAGIC = b"STREAMREG\r\n\x1a"
-VERSION = 1
+VERSION = 2
 _HEADER = struct.Struct(f"<{len(MAGIC)}sI32sQ")  # magic, version, SHA-256 of all that follows it, JSON's length
 _DTYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
 
@@ -94,7 +95,7 @@ def read(path: str) -> Any:
         return values
 
     try:
-        return json.loads(body[:text_length], object_hook=restored)
+        return migrate(json.loads(body[:text_length], object_hook=restored), version)
     except (
         ValueError,
         TypeError,

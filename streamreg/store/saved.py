@@ -10,6 +10,7 @@ import pyarrow as pa
 from streamreg.errors import ModelFileError, OutputError, StreamregError
 from streamreg.formula.binding import bind
 from streamreg.formula.columns import Columns
+from streamreg.formula.declared import Declared
 from streamreg.formula.design import Design
 from streamreg.formula.kinds import Kind
 from streamreg.formula.spec import Spec
@@ -56,9 +57,10 @@ def save(path: str, model: Model, history: History | None = None) -> None:
     tree = {
         "spec": asdict(design.spec),
         "inputs": list(design.inputs.items()),
+        "declared": None if design.declared is None else asdict(design.declared),
         "moments": _moments_tree(model.moments),
         "levels": list(model.columns.levels.items()),
-        "estimates": {name: getattr(model, name) for name in ARRAYS},
+        "estimates": {name: getattr(model, name) for name in (*ARRAYS, "unknown")},
         "figures": model.figures,
         "effects": [_shallow(effect) for effect in model.effects],
         "strategy": model.strategy,
@@ -107,7 +109,8 @@ def _moments(tree: dict[str, Any], design: Design, layout: Layout, group_width: 
 
 
 def _model(tree: dict[str, Any]) -> Model:
-    design = bind(Spec(**tree["spec"]), [(name, Kind(kind)) for name, kind in tree["inputs"]])
+    declared = None if tree["declared"] is None else Declared(**tree["declared"])
+    design = bind(Spec(**tree["spec"]), [(name, Kind(kind)) for name, kind in tree["inputs"]], declared)
     moments = _moments(tree["moments"], design, design.layout, len(design.by))
     effects = [Effect(**each) for each in tree["effects"]]
     levels = dict(tree["levels"])

@@ -1,0 +1,44 @@
+"""The tables and files that users' SQL reads, so that none of them is taken for an output."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from streamreg.sqlgen.table_names import TableName
+
+_SQLGLOT_NAMES = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql"}
+
+
+@dataclass
+class Dependencies:
+    tables: set[TableName] = field(default_factory=set)  # and views
+    texts: set[str] = field(default_factory=set)  # any of which may be a path or a glob
+
+
+def _parse(sql: str, dialect: str) -> Dependencies:
+    import logging
+
+    import sqlglot
+    from sqlglot import exp
+
+    logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # it reports on stderr what it cannot parse
+    try:
+        tree = sqlglot.parse_one(sql, read=_SQLGLOT_NAMES.get(dialect, dialect))
+    except (sqlglot.errors.SqlglotError, ValueError):
+        tree = None
+    if tree is None or isinstance(tree, exp.Command):  # then any word may be a table
+        texts = set(re.findall(r"""['"`]([^'"`]+)""", sql))
+        return Dependencies({(word,) for word in texts.union(re.findall(r"\w+", sql))}, texts)
+    tables = {tuple(part.name for part in table.parts) for table in tree.find_all(exp.Table) if table.name}
+    return Dependencies(tables, {each.name for each in tree.find_all(exp.Literal, exp.Table)})
+
+
+def dependencies(select: str, dialect: str, view_definition: Callable[[TableName], str | None]) -> Dependencies:
+    """Follow a query through every view that it uses."""
+    found, waiting = Dependencies(), [select]
+    while waiting:
+        named = _parse(waiting.pop(), dialect)
+        waiting += filter(None, map(view_definition, named.tables - found.tables))
+        found.tables |= named.tables
+        found.texts |= named.texts
+    return found
