@@ -111,7 +111,7 @@ def test_types():
     ]
     for x in columns:
         assert sr.fit("y ~ x", {"x": x, "y": BASE["y"]}).coef["x"] == approx(1.4)
-    assert sr.fit("y ~ weekday(x)", {"x": zoned, "y": BASE["y"]}).stats.xtx[0, 1] == 4 + 5 + 6 + 7
+    assert sr.fit("y ~ weekday(x)", {"x": zoned, "y": BASE["y"]}).stats.xtx[0, 1] == 5 + 6 + 7 + 1  # in Tokyo
     with pytest.raises(sr.DataError, match="lists"):
         sr.fit("y ~ x", {"x": [[1], [2]], "y": [1, 2]})
 

@@ -128,3 +128,12 @@ def test_a_frame_that_changes_between_passes_gives_one_runs_fit(spark):
 
     rows = spark.range(0, 20_000, 1, 2).mapInArrow(fresh_noise, "x double, y double, f long")
     assert sr.fit("I(y + x**3) ~ x | f", rows, vcov="HC1").coef["x"] == approx(4, abs=0.4)
+
+
+def test_timestamps_and_an_unused_interval(spark):
+    rows = spark.range(0, 500).selectExpr(
+        "timestamp_seconds(id * 4000) AS t", "sin(id) AS y", "INTERVAL 1 YEAR AS term", "make_interval(1) AS wait"
+    )
+    fit = sr.fit("y ~ hour(t)", rows)
+    assert fit.stats.xtx[0, 1] == sum(at * 4000 // 3600 % 24 for at in range(500))
+    assert sr.predict(fit, rows, keep="t").toArrow()["t"].equals(rows.select("t").toArrow()["t"])

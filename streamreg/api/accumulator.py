@@ -13,6 +13,7 @@ from streamreg.models.merging import merge_statistics
 from streamreg.results.fit import Fit, GroupedFit, wrap
 from streamreg.scan.execution import Execution
 from streamreg.scan.scan import Scan
+from streamreg.sources.base import Wanted
 from streamreg.sources.frames import frame_source
 from streamreg.stats.accumulate import MomentAccumulator
 from streamreg.stats.moments import COUNT, DROPPED, MISSING, Moments, merge
@@ -45,7 +46,7 @@ class Accumulator:
 
     def update(self, batch: Any) -> "Accumulator":
         """Add an Arrow batch or table, a pandas or Polars frame, or a dict of columns."""
-        if (source := frame_source(batch)) is None:
+        if (source := frame_source(batch, Wanted())) is None:
             raise UsageError(
                 "update takes an Arrow batch or table, a data frame or a dict of columns, not a "
                 f"{type(batch).__name__}."

@@ -3,10 +3,11 @@
 import difflib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, TypedDict, TypeVar
 
 from streamreg.errors import UsageError
+from streamreg.formula.design import Design
 from streamreg.formula.spec import Spec
 from streamreg.scan.execution import Execution
 from streamreg.scan.scan import Scan, wanted_by
@@ -76,10 +77,19 @@ def spec_of(formula: str, options: Mapping[str, Any], **more: Any) -> Spec:
 
 
 def scanning(
-    source: Any, spec: Spec, reading: Reading, task: Callable[[Scan], Result], output: str | None = None
+    source: Any,
+    spec: Spec,
+    reading: Reading,
+    task: Callable[[Scan], Result],
+    output: str | None = None,
+    version_1: Design | None = None,
 ) -> Result:
-    """Open the source, run the task, and close it. The task starts again if a column's type proves to be wider."""
-    with closing(open_source(source, reading.selection, wanted_by(spec))) as opened:
+    """Open the source, run the task, and close it. The task starts again if a column's type proves to be wider.
+
+    With the design of a `version_1` model, the request and the columns are read as they were for that.
+    """
+    wanted = replace(wanted_by(spec), kinds=version_1.inputs if version_1 else {})
+    with closing(open_source(source, reading.selection, wanted)) as opened:
         if output is not None:
             refuse_if_input(output, opened.files)
-        return restarting(lambda: task(Scan.of(opened, spec, reading.execution)))
+        return restarting(lambda: task(Scan.of(opened, spec, reading.execution, version_1 is not None)))

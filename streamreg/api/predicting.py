@@ -1,5 +1,6 @@
 """Streamed predictions."""
 
+import json
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -12,22 +13,19 @@ from streamreg.api.options import Reading, ReadOptions
 from streamreg.errors import SourceError, StreamregWarning, UsageError
 from streamreg.formula.kinds import kinds_of
 from streamreg.formula.spec import name_tuple
-from streamreg.models.prediction import Binding, Predictor, Wish, required_inputs
+from streamreg.locations import holds_connection, locate
+from streamreg.models.prediction import Binding, Predictor, Wish
 from streamreg.names import Names
 from streamreg.results.fit import Fitted, model_of
 from streamreg.scan.progress import Progress
 from streamreg.scan.workers import coalesced, in_order
 from streamreg.sources.base import Batches, Request, RestartError, Source, Wanted, restarting
-from streamreg.sources.opening import open_source, package_of
+from streamreg.sources.opening import open_source
 from streamreg.sources.spool import Spool
 
 
-def open_for(wish: Wish, source: Any, reading: Reading) -> Source:
-    design = wish.model.design
-    numbers = frozenset(name for name, kind in design.inputs.items() if kind.is_number)
-    return open_source(
-        source, reading.selection, Wanted(frozenset(design.inputs if required_inputs(design) else ()), numbers)
-    )
+def open_for(wish: Wish, source: Any, reading: Reading, with_index: bool = False) -> Source:
+    return open_source(source, reading.selection, Wanted(kinds=wish.model.design.inputs, index=with_index))
 
 
 def bound_to(wish: Wish, schema: pa.Schema, keep: str | Sequence[str] | None = None) -> tuple[Binding, list[str]]:
@@ -58,6 +56,7 @@ class _Scorer:
 
 def _prepared(wish: Wish, source: Source, keep: str | Sequence[str] | None) -> tuple[_Scorer, list[str]]:
     binding, kept = bound_to(wish, source.schema, keep)
+    kept = [*kept, *(name for name in source.index_columns if name not in kept)]
     columns = [
         *kept,
         *dict.fromkeys(actual for actual, _ in binding.inputs.values() if actual not in kept),
@@ -108,16 +107,20 @@ def predictions(
     return scorer.schema, batches()
 
 
+def _with_pandas_index(schema: pa.Schema, metadata: dict[str, Any] | None) -> pa.Schema:
+    """Let `read_pandas` restore the input's index, so that predictions align with the frame that they are for."""
+    levels = (metadata or {}).get("index_columns", [])
+    if not metadata or not levels or any(isinstance(level, str) and level not in schema.names for level in levels):
+        return schema
+    columns = [each for each in metadata["columns"] if each["field_name"] in levels]
+    return schema.with_metadata({"pandas": json.dumps({"index_columns": levels, "columns": columns})})
+
+
 def _on_spark(wish: Wish, source: Any, keep: str | Sequence[str] | None) -> Any:
     from streamreg.scan.spark import map_on_spark
 
     scorer, columns = _prepared(wish, source, keep)
     return map_on_spark(source, columns, scorer, scorer.schema)
-
-
-def _holds_connection(source: Any) -> bool:
-    """A reader cannot tell when its user is done, so theirs is read to the end at once, into a temporary file."""
-    return package_of(source) == "duckdb" or (package_of(source) == "sqlalchemy" and hasattr(source, "in_transaction"))
 
 
 def predict(
@@ -141,12 +144,14 @@ def predict(
     wish, reading = Wish(model_of(fit), interval, level, scale, prefix), Reading.of(options)
 
     def stream() -> Iterator[Any]:
-        with closing(open_for(wish, source, reading)) as opened:
+        with closing(open_for(wish, source, reading, with_index=True)) as opened:
             if opened.is_distributed:
                 yield _on_spark(wish, opened, keep)
                 return
             schema, batches = predictions(wish, opened, reading, keep)
-            if not _holds_connection(source):
+            schema = _with_pandas_index(schema, opened.pandas_metadata)
+            # A reader cannot tell when its user is done, so their connection is read to the end at once.
+            if not holds_connection(locate(source)):
                 yield schema
                 yield from batches
                 return

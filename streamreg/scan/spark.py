@@ -135,6 +135,8 @@ def map_on_spark(
             for batch in batches:
                 yield function(batch.rename_columns(columns)).rename_columns(positions)
 
+    if odd := [field.name for field in schema if pa.types.is_interval(field.type)]:
+        raise SourceError(f"Spark cannot pass the column {odd[0]!r} through Arrow. Leave it out with `keep`.")
     positions = [f"c{position}" for position in range(len(schema))]
     with spark_errors():
         kinds = from_arrow_schema(pa.schema(zip(positions, schema.types, strict=True)), prefer_timestamp_ntz=True)

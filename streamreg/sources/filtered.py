@@ -1,8 +1,12 @@
 """Users' SQL over sources that have no SQL engine of their own. DuckDB runs it."""
 
+import copy
 import threading
+import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import duckdb
@@ -11,10 +15,14 @@ import pyarrow as pa
 
 from streamreg.arrays import Array, raw_values, to_arrow
 from streamreg.errors import SourceError
+from streamreg.formula.declared import is_category, order_of, with_order
+from streamreg.formula.kinds import Kind, kind_of
+from streamreg.names import Names
 from streamreg.sources.base import Batches, Request, Source, runs_of
-from streamreg.sources.duck import DuckDatabase, duckdb_errors
+from streamreg.sources.duck import DuckDatabase, connect_memory, duckdb_errors
 from streamreg.sources.duck_syntax import columns_in
 from streamreg.sources.table import SqlTable, parenthesised
+from streamreg.stats.levels import canonical_type
 
 _TESTED_VALUES = 1 << 20
 Masked = Iterator[tuple[pa.RecordBatch, Array]]
@@ -26,14 +34,14 @@ class Filtered(Source):
 
     repeatable = False  # a condition may read the clock, other data or random numbers
 
-    def __init__(self, source: Source, where: str, engine: Any = None) -> None:
+    def __init__(self, source: Source, where: str) -> None:
         self._source, self._where = source, where
         self.files, self.cheap_to_read, self.is_one_time = source.files, source.cheap_to_read, source.is_one_time
-        self._engine = engine or duckdb.connect(config={"threads": 1})
+        self.hides_files, self.index_columns = source.hides_files, source.index_columns
+        self.pandas_metadata = source.pandas_metadata
+        self._engine = connect_memory(threads=1)
         self._cursors = threading.local()
         self._tested = columns_in(self._engine, parenthesised(where), source.schema.names) or source.schema.names[:1]
-        if engine is None:
-            self._engine.execute("SET GLOBAL TimeZone = 'UTC'")
 
     @property
     def schema(self) -> pa.Schema:
@@ -96,6 +104,29 @@ class Filtered(Source):
             yield batch.slice(skipped), waiting[:rest]
             waiting = waiting[rest:]
 
+    def selections(self, request: Request) -> dict[str, str]:
+        request = replace(request, columns=self._tested, exact=frozenset(self._tested), threads=1)
+        owners: deque[str] = deque()  # of the batches that have been read and not yet tested
+
+        def batches() -> Batches:
+            for path in self.files:
+                file = self._source.of_files((path,))
+                for batch in chain.from_iterable(file.parts(request) if file else ()):
+                    owners.append(path)
+                    yield batch
+
+        digests = dict.fromkeys(self.files, 0)
+        for run in runs_of(batches(), _TESTED_VALUES // len(self._tested)):
+            ends = np.cumsum([batch.num_rows for batch in run])
+            for mask in np.split(self._passing(run) if ends[-1] else np.zeros(0, bool), ends[:-1]):
+                path = owners.popleft()
+                digests[path] = zlib.crc32(mask.tobytes(), digests[path])
+        return {path: f":{digest}" for path, digest in digests.items()}
+
+    def reading(self, request: Request) -> str:
+        columns = list(dict.fromkeys([*request.columns, *self._tested]))
+        return self._source.reading(replace(request, columns=columns))
+
     def guessed(self) -> list[str]:
         return self._source.guessed()
 
@@ -107,7 +138,11 @@ class Filtered(Source):
 
     def of_files(self, files: tuple[str, ...]) -> Source | None:
         subset = self._source.of_files(files)
-        return subset and Filtered(subset, self._where, self._engine)
+        if subset is None:
+            return None
+        filtered = copy.copy(self)
+        filtered._source, filtered.files = subset, files
+        return filtered
 
     def close(self) -> None:
         self._engine.close()
@@ -139,7 +174,20 @@ class Queried(SqlTable):
             database.connection.register("streamreg_rows", _Replayed(source, batch_rows))
         super().__init__(database, query=f"WITH {DATA} AS ({rows}) SELECT * FROM {parenthesised(query)}", where=where)
         self.files, self.cheap_to_read, self.is_one_time = source.files, source.cheap_to_read, source.is_one_time
-        self._source = source
+        self._source, self.hides_files = source, source.hides_files
+        self.schema = pa.schema([self._with_declarations(field) for field in self.schema])
+
+    def _with_declarations(self, field: pa.Field) -> pa.Field:
+        """DuckDB forgets a column's zone and the order of its levels, so a column of the same name gets them back."""
+        if (name := Names(list(dict.fromkeys(self._source.schema.names))).find(field.name)) is None:
+            return field
+        before = self._source.schema.field(self._source.schema.names.index(name))
+        if kind_of(before.type) == kind_of(field.type) == Kind.ZONED:
+            return field.with_type(pa.timestamp(field.type.unit, before.type.tz))
+        is_alike = canonical_type(before.type) == canonical_type(field.type)
+        if is_category(before) and is_alike and not order_of(field):
+            return with_order(field, order_of(before))
+        return field
 
     def state(self) -> list[tuple[int, ...]]:
         return self._source.state()

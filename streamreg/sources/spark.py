@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import pyarrow as pa
 from pyspark.errors import PySparkException
-from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.pandas.types import to_arrow_type
 
 from streamreg.errors import SourceError, StreamregError
 from streamreg.sources.base import Source, first_line
@@ -25,6 +26,13 @@ def spark_errors() -> Iterator[None]:
         ) from error
 
 
+def _arrow_type(kind: Any) -> pa.DataType:
+    try:
+        return to_arrow_type(kind, timezone="UTC")
+    except PySparkException:
+        return pa.month_day_nano_interval()  # such a column is refused only if it is used
+
+
 class SparkFrame(Source):
     is_distributed = True
     repeatable = False
@@ -32,7 +40,7 @@ class SparkFrame(Source):
     def __init__(self, frame: Any, where: str | None) -> None:
         with spark_errors():
             self.frame = frame.where(where) if where else frame
-            self.schema = to_arrow_schema(self.frame.schema)
+            self.schema = pa.schema([(field.name, _arrow_type(field.dataType)) for field in self.frame.schema])
 
     def checkpoint(self, columns: list[str]) -> "SparkFrame":
         """Compute these columns once, and keep them on the executors."""

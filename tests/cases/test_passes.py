@@ -1,17 +1,15 @@
 """Every pass of a fit sees the same rows, whatever the users' SQL does."""
 
-import itertools
 import os
 
 import duckdb
 import numpy as np
-import pandas as pd
 import pyarrow.dataset
 import pytest
 from pytest import approx
 
 import streamreg as sr
-from tests.support import DATABASES, arrow, assert_fits_agree, sample
+from tests.support import DATABASES, MYSQL, arrow, assert_fits_agree, sample
 
 FRAME = sample(3000)
 MODELS = [
@@ -21,7 +19,12 @@ MODELS = [
     ("hit ~ x", {"family": "binomial"}),
     ("log(p) ~ x", {"smearing": True, "by": "a", "vcov": "HC3"}),
 ]
-COIN = {"duckdb": "random() < 0.5", "postgresql": "random() < 0.5", "sqlite": "random() < 0", "mariadb": "rand() < 0.5"}
+COIN = {
+    "duckdb": "random() < 0.5",
+    "postgresql": "random() < 0.5",
+    "sqlite": "random() < 0",
+    **dict.fromkeys(MYSQL, "rand() < 0.5"),
+}
 
 
 def fit(formula, source, **options):
@@ -127,15 +130,9 @@ def test_a_file_that_is_replaced_between_queries(tmp_path, monkeypatch):
 
 
 def test_a_dataset_that_is_rewritten_between_passes(tmp_path):
-    FRAME.to_parquet(path := tmp_path / "t.parquet", compression=None)
-    calls = itertools.count()
-
-    def rewrite(_):
-        if not next(calls):
-            FRAME.assign(y=FRAME.y[::-1].to_numpy()).to_parquet(path, compression=None)
-
-    found = sr.fit("y ~ x", pyarrow.dataset.dataset(path), vcov="HC1", progress=rewrite)
-    assert_fits_agree(found, sr.fit("y ~ x", pd.read_parquet(path), vcov="HC1"))
+    FRAME.to_parquet(path := tmp_path / "t.parquet")
+    with pytest.raises(sr.SourceError):
+        sr.fit("y ~ x", pyarrow.dataset.dataset(path), vcov="HC1", progress=lambda _: shuffled(1).to_parquet(path))
 
 
 @pytest.mark.parametrize("options", [{}, {"vcov": "HC1"}, {"cluster": "firm"}, {"by": "b"}], ids=str)

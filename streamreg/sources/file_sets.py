@@ -1,23 +1,32 @@
-"""What a path, a glob or a URL points to."""
+"""The files that a path, a folder or a glob holds, and their format."""
 
 import fnmatch
 import glob
 import os
 import re
 import threading
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from streamreg.errors import SourceError
+from streamreg.names import listing
 from streamreg.secrets import redact
 
 Format = Literal["parquet", "duckdb", "sqlite", "csv", "arrow"]
-_URL = re.compile(r"[A-Za-z][\w+]+://")
-_FILE_URL = re.compile(r"(sqlite|duckdb)(?:\+pysqlite)?:///(?:file:)?([^?]+)(?:\?.*)?", re.DOTALL)
 _PARQUET_NAME = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
 _CSV_NAME = re.compile(r"\.(csv|tsv)(\.(gz|bz2|zst))?$", re.IGNORECASE)
+# What lies beside data and is none: documents, code, pictures and models.
+_NOT_DATA = re.compile(
+    r"(^|/)(readme|licen[cs]e|notes|changelog|manifest|metadata|schema)(\.\w+)?$|\$folder\$$"
+    r"|\.(md|rst|html?|pdf|docx?|png|jpe?g|svg|log|ya?ml|toml|py|r|do|sql|sh|ipynb|crc|sreg)$",
+    re.IGNORECASE,
+)
+_TABLE_LOGS = ("_delta_log", ".hoodie", "metadata/*.metadata.json", "snapshot/snapshot-*", "delete_delta_*")
+_DUCKLAKE_FILE = re.compile(r"ducklake-[^/]*$")
 _held: dict[tuple[int, int], int] = {}
 _held_lock = threading.Lock()
 
@@ -27,28 +36,6 @@ class Files:
     format: Format
     paths: tuple[str, ...]
     is_set: bool  # a folder or a glob
-
-
-def resolved(location: Any) -> Any:
-    """Text for a path, with `env:NAME` replaced by that variable. The URL of a database file becomes its path."""
-    if isinstance(location, os.PathLike):
-        return os.fspath(location)
-    if type(location).__name__ == "URL" and location.get_backend_name() in ("sqlite", "duckdb"):
-        return location.database or ""
-    if not isinstance(location, str):
-        return location
-    if location.startswith("env:"):
-        if not os.environ.get(location[4:]):
-            raise SourceError(
-                f"The environment variable {redact(location[4:])} is not set. Set it to the database's URL."
-            )
-        location = os.environ[location[4:]]
-    match = _FILE_URL.fullmatch(location)
-    return match[2] if match else location if is_url(location) else os.path.expanduser(location)
-
-
-def is_url(location: str) -> bool:
-    return bool(_URL.match(location))
 
 
 def _first_bytes(path: str) -> bytes:
@@ -94,12 +81,28 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(("_", ".")) and "=" not in name
 
 
-def _refuse_table_format(folder: str) -> None:
-    logs = ("_delta_log", ".hoodie", os.path.join("metadata", "*.metadata.json"))
-    if any(glob.glob(os.path.join(glob.escape(folder), log)) for log in logs):
+def _has_table_log(folder: str) -> bool:
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return False
+    possible = (log for log in _TABLE_LOGS if fnmatch.filter(names, log.partition("/")[0]))
+    return any(glob.glob(log, root_dir=folder) for log in possible)
+
+
+def _refuse_table_formats(paths: Sequence[str]) -> None:
+    """The files of these formats include rows that were deleted, and only their own reader knows which."""
+    parents = {Path(parent).absolute() for parent in set(map(os.path.dirname, paths))}
+    for folder in sorted({each for parent in parents for each in (parent, *parent.parents[:-1])}):
+        if _has_table_log(str(folder)):
+            raise SourceError(
+                f"{folder} is a Delta, Hudi, Iceberg, Paimon or transactional Hive table, whose files include "
+                "deleted rows. Open it with its own reader, and pass that reader's Arrow stream."
+            )
+    if path := next(filter(_DUCKLAKE_FILE.search, paths), None):
         raise SourceError(
-            f"{folder} is a Delta, Hudi or Iceberg table, whose files include deleted rows. "
-            "Open it with its own reader, and pass that reader's Arrow stream."
+            f"{path} belongs to a DuckLake table, whose files include deleted rows and lack inlined ones. "
+            "Attach the lake in DuckDB, and pass that connection."
         )
 
 
@@ -113,10 +116,30 @@ def _in_folder(folder: str) -> list[str]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if is_new and not _is_hidden(name))
         found += [os.path.join(parent, name) for name in names if is_new and not _is_hidden(name)]
-    for pattern in (_PARQUET_NAME, _CSV_NAME):
-        if matching := [path for path in found if pattern.search(path)]:
-            return matching
-    return [path for path in found if file_format(path) == "parquet"]
+    return found
+
+
+def _format_in_set(path: str) -> Format | None:
+    """Return None for a file that holds no rows. Parquet is known by its content, whatever its name."""
+    if _PARQUET_NAME.search(path) or _CSV_NAME.search(path):
+        return "parquet" if _PARQUET_NAME.search(path) else "csv"
+    if _NOT_DATA.search(path.replace(os.sep, "/")) or not os.path.getsize(path):
+        return None
+    return file_format(path)
+
+
+def _one_format(paths: Sequence[str], is_folder: bool) -> Files:
+    """Every data file is read, so all must have one format."""
+    formats = {path: found for path in paths if (found := _format_in_set(path))}
+    # A folder says nothing of its files, so there only a name can say that text is CSV. A glob vouches for them.
+    unknown = [path for path, found in formats.items() if is_folder and found == "csv" and not _CSV_NAME.search(path)]
+    most = Counter(formats.values()).most_common(1)[0][0] if formats else "csv"
+    if odd := unknown or [path for path, found in formats.items() if found != most]:
+        reason = "may hold rows, and is neither Parquet nor named .csv" if unknown else f"is not {most}, as others are"
+        raise SourceError(
+            f"{listing(odd, 3)} {reason}. Move it away, or choose the files with a glob, such as folder/**/*.parquet."
+        )
+    return Files(most, tuple(formats), is_set=True)
 
 
 def _matching(pattern: str) -> list[str]:
@@ -145,14 +168,14 @@ def find_files(location: str) -> Files:
     if os.path.exists(location) and not os.path.isdir(location):
         raise SourceError(f"{location} is not a regular file. Save the rows to a file first.")
     paths = _distinct(_in_folder(location) if os.path.isdir(location) else _matching(location))
-    if not paths:
-        what = "holds no Parquet or CSV files" if os.path.isdir(location) else "does not exist"
+    _refuse_table_formats(paths)
+    files = _one_format(paths, os.path.isdir(location))
+    if not files.paths:
+        what = "holds no Parquet or CSV files" if paths or os.path.isdir(location) else "does not exist"
         raise SourceError(
             f"{redact(location)} {what}. Check the path; a database URL looks like postgresql://host/name."
         )
-    for folder in list(Path(paths[0]).absolute().parents)[:-1]:
-        _refuse_table_format(str(folder))
-    return Files(file_format(paths[0]), paths, is_set=True)
+    return files
 
 
 def would_be_found(location: str, path: str) -> bool:
