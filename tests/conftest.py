@@ -6,7 +6,7 @@ import pytest
 
 from streamreg.cli.main import run
 from tests import servers
-from tests.support import DATABASES, SOURCES, Store, skip_or_fail
+from tests.support import DATABASES, SERVERS, SOURCES, Store, skip_or_fail
 
 
 def _server(start):
@@ -28,10 +28,15 @@ def mariadb_server():
     yield from _server(servers.mariadb)
 
 
+@pytest.fixture(scope="session")
+def mysql_server():
+    yield from _server(servers.mysql)
+
+
 @pytest.fixture
 def open_store(request, tmp_path):
     def opened(kind, strategy="stream"):
-        url = request.getfixturevalue(f"{kind}_server").url if kind in ("postgresql", "mariadb") else None
+        url = request.getfixturevalue(f"{kind}_server").url if kind in SERVERS else None
         store = Store(kind, strategy, tmp_path, url)
         request.addfinalizer(store.clear)
         return store

@@ -40,7 +40,7 @@ def _free_port():
 
 @contextmanager
 def _folder():
-    """Neither server runs as root."""
+    """No server runs as root."""
     user = "nobody" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory(prefix="streamreg-server-", ignore_cleanup_errors=True) as folder:
         if user:
@@ -97,16 +97,41 @@ def postgresql():
             yield server
 
 
+def _mysql_setup(folder):
+    with open(f"{folder}/setup.sql", "w") as file:
+        file.write("CREATE DATABASE shop CHARACTER SET utf8mb4;\n")
+        file.write(f"CREATE USER analyst@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n")
+        file.write("GRANT ALL ON *.* TO analyst@'127.0.0.1' WITH GRANT OPTION;\n")
+
+
+@contextmanager
+def _running_mysql(command, folder, options):
+    port = _free_port()
+    command = [*command, "--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"]
+    command += [f"--init-file={folder}/setup.sql", "--skip-name-resolve", "--innodb-flush-log-at-trx-commit=0"]
+    with _running(command, f"mysql+pymysql://analyst:{PASSWORD}@127.0.0.1:{port}/shop", options, 9) as server:
+        yield server
+
+
+@contextmanager
+def mysql():
+    """Debian's mysqld is MariaDB, so MySQL's own is looked for only in the folder that STREAMREG_MYSQL names."""
+    if not os.path.exists(daemon := os.path.join(os.environ.get("STREAMREG_MYSQL", "/nowhere"), "bin/mysqld")):
+        raise NotInstalledError("STREAMREG_MYSQL does not name an installation of MySQL")
+    with _folder() as (folder, options):
+        _mysql_setup(folder)
+        common = [daemon, "--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}", "--skip-log-bin"]
+        subprocess.run([*common, "--initialize-insecure"], check=True, **options)
+        with _running_mysql([*common, "--mysqlx=OFF", "--innodb-doublewrite=OFF"], folder, options) as server:
+            yield server
+
+
 @contextmanager
 def mariadb():
-    install, daemon, port = _program("mariadb-install-db"), _program("mariadbd"), _free_port()
+    install, daemon = _program("mariadb-install-db"), _program("mariadbd")
     with _folder() as (folder, options):
-        with open(f"{folder}/setup.sql", "w") as file:
-            file.write("CREATE DATABASE shop CHARACTER SET utf8mb4;\n")
-            file.write(f"GRANT ALL ON *.* TO analyst@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n")
+        _mysql_setup(folder)
         common = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}", "--innodb-log-file-size=32M"]
         subprocess.run([install, *common, "--skip-test-db"], check=True, **options)
-        command = [daemon, *common, "--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"]
-        command += [f"--init-file={folder}/setup.sql", "--skip-name-resolve", "--innodb-flush-log-at-trx-commit=0"]
-        with _running(command, f"mysql+pymysql://analyst:{PASSWORD}@127.0.0.1:{port}/shop", options, 9) as server:
+        with _running_mysql([daemon, *common], folder, options) as server:
             yield server

@@ -14,7 +14,9 @@ import sqlalchemy as sa
 
 import streamreg as sr
 
-DATABASES = ["duckdb", "sqlite", "postgresql", "mariadb"]
+MYSQL = ["mariadb", "mysql"]
+SERVERS = ["postgresql", *MYSQL]
+DATABASES = ["duckdb", "sqlite", *SERVERS]
 SOURCES = [(kind, "stream") for kind in ("arrow", "pandas", "polars", "reader", "csv", "parquet", *DATABASES)]
 SOURCES += [(kind, "sql") for kind in ("parquet", *DATABASES)]
 BASE = {"x": [1.0, 2, 3, 4], "y": [2.0, 3, 5, 6]}
@@ -99,7 +101,7 @@ class Store:
     def clear(self):
         if self.kind == "postgresql":
             self.sql("DROP SCHEMA public CASCADE", "CREATE SCHEMA public")
-        elif self.kind == "mariadb":
+        elif self.kind in MYSQL:
             self.sql("DROP DATABASE shop", "CREATE DATABASE shop CHARACTER SET utf8mb4")
 
 

@@ -9,7 +9,7 @@ import scipy.stats
 from pytest import approx
 
 import streamreg as sr
-from tests.support import BASE, assert_fits_agree, digits, exact_least_squares, sample
+from tests.support import BASE, MYSQL, assert_fits_agree, digits, exact_least_squares, sample
 
 X, Y = BASE["x"], BASE["y"]
 
@@ -39,12 +39,12 @@ def test_missing_rows_are_dropped_and_counted(store):
 
 
 def test_nan_is_missing(store):
-    last = None if store.kind == "mariadb" else np.nan  # which cannot hold NaN
+    last = None if store.kind in MYSQL else np.nan  # which cannot hold NaN
     assert_base(store.put({"x": [*X, last], "y": [*Y, 1]}).fit("y ~ x"))
 
 
 def test_infinity_is_an_error(store):
-    is_storable = store.kind != "mariadb"
+    is_storable = store.kind not in MYSQL
     store.put({"x": [*X, 5], "y": [*Y, np.inf if is_storable else 1e300]})
     with pytest.raises(sr.StreamregError, match="y is infinite" if is_storable else "too large|out of range"):
         store.fit("y ~ x")

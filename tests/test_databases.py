@@ -13,7 +13,7 @@ from pytest import approx
 import streamreg as sr
 from streamreg.scan import in_database
 from tests import servers
-from tests.support import BASE, assert_fits_agree, sample, skip_or_fail
+from tests.support import BASE, SERVERS, assert_fits_agree, sample, skip_or_fail
 
 FRAME = sample()
 
@@ -52,6 +52,10 @@ def test_levels_that_a_collation_would_merge(database, strategy):
         ("sqlite", "INTEGER", [2**62, 2**61]),
         ("mariadb", "BIT(3)", [1, 5]),
         ("mariadb", "YEAR", [2001, 2020]),
+        ("mysql", "FLOAT", [1234567.875, 0.5]),
+        ("mysql", "DOUBLE(10, 2)", [0.25, 0.75]),
+        ("mysql", "BIGINT UNSIGNED", [2**63, 2**62]),
+        ("mysql", "BIT(3)", [1, 5]),
     ],
 )
 def test_values_arrive_whole(open_store, strategy, kind, column, values):
@@ -88,7 +92,7 @@ def test_postgresql_types_and_settings(open_store, strategy):
     fit = sr.fit(formula, url, strategy=strategy)
     rows = sr.predict(fit, url).read_all()
     assert rows["at"][0].as_py().hour == 1
-    assert {"size[T.small]", "code[T.b]"} < set(fit.coef)
+    assert {"size[T.large]", "code[T.b]"} < set(fit.coef)
     assert fit.stats.xtx[0, 1] == approx(48 * 49 / 14, rel=1e-15)
     for source in (rows, sa.create_engine(url.replace("psycopg", "psycopg2"))):
         assert_fits_agree(fit, sr.fit(formula, source))
@@ -143,7 +147,7 @@ def test_incomplete_rows_after_a_clean_start(database):
     )
 
 
-@pytest.mark.parametrize("kind", ["postgresql", "mariadb"])
+@pytest.mark.parametrize("kind", SERVERS)
 def test_auto_sums_on_a_server_and_streams_when_it_must(open_store, kind):
     frame = FRAME.assign(copy=FRAME.x + 1e-9 * FRAME.z, tiny=FRAME.x.mask(FRAME.index == 5, 1e-200))
     database = open_store(kind, "auto").put(frame)
@@ -192,7 +196,7 @@ def _after_each_query(monkeypatch, action):
     monkeypatch.setattr(in_database.InDatabase, "moments", lambda *given: (original(*given), action())[0])
 
 
-@pytest.mark.parametrize("kind", ["postgresql", "mariadb", "sqlite"])
+@pytest.mark.parametrize("kind", [*SERVERS, "sqlite"])
 def test_passes_see_one_snapshot(open_store, kind, strategy, monkeypatch):
     database = open_store(kind, strategy).put(FRAME)
     if kind == "sqlite":

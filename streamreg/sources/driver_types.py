@@ -11,21 +11,13 @@ from typing import Any
 import pyarrow as pa
 
 from streamreg.arrays import is_text
+from streamreg.errors import DataError
 
 GUESSED = {"guessed": ""}
 AS_TEXT = {"as_text": ""}  # the query casts it
 WHOLE_DECIMAL = pa.decimal128(38, 0)
 _MICROS = pa.timestamp("us")
-_POSTGRESQL = {
-    16: pa.bool_(), 17: pa.binary(), 20: pa.int64(), 21: pa.int16(), 23: pa.int32(), 25: pa.string(), 700: pa.float32(),
-    701: pa.float64(), 1043: pa.string(), 1082: pa.date32(), 1083: pa.time64("us"), 1114: _MICROS,
-    1184: pa.timestamp("us", "UTC"), 1186: pa.duration("us"), 1700: WHOLE_DECIMAL,
-}  # fmt: skip
-_MYSQL = {
-    **dict.fromkeys((1, 2, 3, 8, 9, 13, 16), pa.int64()), 0: WHOLE_DECIMAL, 246: WHOLE_DECIMAL, 4: pa.float32(),
-    5: pa.float64(), 7: _MICROS, 12: _MICROS, 10: pa.date32(), 14: pa.date32(), 11: pa.duration("us"),
-}  # fmt: skip
-DECLARED = {"postgresql": _POSTGRESQL, "mariadb": _MYSQL, "mysql": _MYSQL}
+_STRUCT_SAFE = (pa.float64(), pa.string())
 _OF_VALUE = {
     bool: pa.bool_(), int: pa.int64(), float: pa.float64(), Decimal: WHOLE_DECIMAL, bytes: pa.binary(),
     dt.datetime: _MICROS, dt.date: pa.date32(), dt.time: pa.time64("us"), dt.timedelta: pa.duration("us"),
@@ -35,12 +27,17 @@ _ISO_TIMESTAMP, _ISO_DATE = (re.compile(rf"\d{{4}}-\d\d-\d\d({_TIME}){optional}"
 CONVERSION_ERRORS = (pa.ArrowException, OverflowError)
 
 
-def declared_field(dialect: str, description: Sequence[Any], declared: str) -> pa.Field:
-    """From an entry of a cursor's description."""
-    name, code, *_, precision, scale, _ = description
-    kind = pa.uint64() if declared.startswith("BIGINT") and "UNSIGNED" in declared else DECLARED[dialect].get(code)
-    if kind is None:
-        return pa.field(name, pa.string(), metadata=AS_TEXT if dialect == "postgresql" else None)
+class MisfitError(DataError):
+    """A column of a result has a value that its type cannot hold."""
+
+    def __init__(self, position: int, value: Any) -> None:
+        super().__init__(f"The value {value!r} is unlike its column's others.")
+        self.position, self.value = position, value
+
+
+def declared_field(description: Sequence[Any], kind: pa.DataType) -> pa.Field:
+    """Refine a type by its entry in a cursor's description."""
+    name, *_, precision, scale, _ = description
     if kind == pa.float64() and (scale is None or scale >= 31):  # MySQL rounds sums of a DOUBLE(10, 2)
         return pa.field(name, kind, metadata={"double": ""})
     if kind != WHOLE_DECIMAL:
@@ -69,11 +66,13 @@ def sampled_field(name: str, values: Sequence[Any], declared: str = "") -> pa.Fi
     return pa.field(name, kind, metadata=GUESSED)
 
 
-def widened(field: pa.Field) -> pa.Field | None:
+def widened(field: pa.Field, value: Any) -> pa.Field | None:
     """The next type to try for a column that holds a value that its type cannot."""
     if is_text(field.type):
         return None if b"as_text" in (field.metadata or {}) else field.with_type(pa.binary())
     steps = {pa.int64(): WHOLE_DECIMAL, WHOLE_DECIMAL: pa.float64(), pa.date32(): _MICROS}
+    if pa.types.is_decimal(field.type) and re.fullmatch(r"-?\d+", str(value)):
+        steps = {}  # an ID that float64 would merge with its neighbours
     return (
         field.with_type(steps[field.type])
         if field.type in steps
@@ -116,7 +115,23 @@ def _utc(text: str) -> dt.datetime:
     return moment.astimezone(dt.UTC).replace(tzinfo=None) if moment.tzinfo else moment
 
 
-def offender(values: Sequence[Any], kind: pa.DataType) -> Any:
+def columns_of(rows: Sequence[Any], types: Sequence[pa.DataType]) -> list[pa.Array]:
+    """Convert a driver's rows to columns of these types."""
+    rows = rows if isinstance(rows[0], tuple) else list(map(tuple, rows))
+    # One call converts whole rows. It would truncate a float in an integer field, so other types are done apart.
+    if all(kind in _STRUCT_SAFE for kind in types):
+        with suppress(*CONVERSION_ERRORS):
+            return list(pa.array(rows, pa.struct([(str(at), kind) for at, kind in enumerate(types)])).flatten())
+    arrays = []
+    for position, (values, kind) in enumerate(zip(zip(*rows, strict=True), types, strict=True)):
+        try:
+            arrays.append(converted(values, kind))
+        except CONVERSION_ERRORS:
+            raise MisfitError(position, _offender(values, kind)) from None
+    return arrays
+
+
+def _offender(values: Sequence[Any], kind: pa.DataType) -> Any:
     """The first value that does not convert."""
     for value in values:
         try:

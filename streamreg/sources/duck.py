@@ -1,20 +1,24 @@
 """DuckDB files, connections and relations."""
 
+import os
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 import duckdb
 import pyarrow as pa
 
 from streamreg.errors import SourceError
+from streamreg.formula.declared import with_order
 from streamreg.names import fold
-from streamreg.sources.base import Batches, Request, RestartError, Source, first_line
-from streamreg.sources.table import Database, SqlTable, TableName, parenthesised
+from streamreg.sources.base import Batches, Request, RestartError, Source, Wanted, first_line
+from streamreg.sources.dependencies import Dependencies, dependencies
+from streamreg.sources.table import Database, SqlTable, parenthesised
 from streamreg.sqlgen.dialects import DUCKDB
 from streamreg.sqlgen.expressions import SOURCE
+from streamreg.sqlgen.table_names import TableName
 
 # DuckDB keeps what it scans up to its memory limit, so the limit starts low and rises only when a query needs it.
 _STREAMING_MEGABYTES = 40
@@ -22,6 +26,9 @@ _QUERY_MEGABYTES = 128
 _MOST_MEGABYTES = 1 << 15
 _ROW_GROUP = 122_880
 _PARTS_PER_THREAD = 8
+# Reading a table must not download code. The time zone is left as the user's own DuckDB client has it.
+_OWN_SETTINGS: dict[str, Any] = {"custom_user_agent": "streamreg", "autoinstall_known_extensions": False}
+_READ_AS_TEXT = ("bignum", "uhugeint", "bit", "time with time zone")  # Arrow would get bytes, or lose a part
 
 
 @contextmanager
@@ -43,9 +50,34 @@ def _stream(relation: Any, batch_rows: int) -> Batches:
         yield from reader
 
 
+def _schema_of(empty: duckdb.DuckDBPyRelation) -> pa.Schema:
+    fields = []
+    for kind, field in zip(empty.types, empty.to_arrow_table().schema, strict=True):
+        if kind.id == "enum":
+            field = with_order(field, cast(list[str], kind.children[0][1]))
+        elif kind.id in _READ_AS_TEXT:
+            field = pa.field(field.name, pa.string(), metadata={"as_text": ""})
+        elif kind.id == "timestamp with time zone":
+            field = field.with_type(pa.timestamp("us", "UTC"))  # the type names no zone; Arrow is given the session's
+        fields.append(field)
+    return pa.schema(fields)
+
+
+def _select_list(schema: pa.Schema, columns: list[str], prefix: str = "") -> list[str]:
+    as_text = {field.name for field in schema if b"as_text" in (field.metadata or {})}
+    names = {name: DUCKDB.quote(name) for name in columns}
+    return [
+        f"CAST({prefix}{sql} AS VARCHAR) AS {sql}" if name in as_text else prefix + sql for name, sql in names.items()
+    ]
+
+
+def connect_memory(**settings: Any) -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={**_OWN_SETTINGS, **settings})
+
+
 def connect_file(path: str, read_only: bool) -> tuple[duckdb.DuckDBPyConnection, bool]:
     """A connection, and whether it has the database to itself in this process."""
-    attempts: list[dict[str, Any]] = [{"read_only": read_only, "config": {"custom_user_agent": "streamreg"}}]
+    attempts: list[dict[str, Any]] = [{"read_only": read_only, "config": _OWN_SETTINGS}]
     # A file that this process has open already can only be joined with the same settings.
     attempts += [{"read_only": True}] * read_only + [{}]
     for options in attempts:
@@ -66,7 +98,7 @@ def in_transaction(connection: duckdb.DuckDBPyConnection) -> bool:
     return first == second
 
 
-def _in_schema(schema: TableName) -> str:
+def in_schema(schema: TableName) -> str:
     if not schema:
         return "(schema_name = current_schema() AND database_name = current_database() OR database_name = 'temp')"
     names = [f"lower({DUCKDB.text(part)})" for part in schema]
@@ -77,7 +109,7 @@ def _in_schema(schema: TableName) -> str:
 
 def catalog_names(connection: duckdb.DuckDBPyConnection, kind: str, schema: TableName) -> list[str]:
     """Of the kind "table" or "view"."""
-    sql = f"SELECT DISTINCT {kind}_name FROM duckdb_{kind}s() WHERE NOT internal AND {_in_schema(schema)}"
+    sql = f"SELECT DISTINCT {kind}_name FROM duckdb_{kind}s() WHERE NOT internal AND {in_schema(schema)}"
     return [name for (name,) in connection.execute(sql).fetchall()]
 
 
@@ -98,7 +130,7 @@ class DuckDatabase(Database):
             if private:
                 with suppress(duckdb.NotImplementedException):  # another fit of this file has begun to spill
                     connection.execute(f"SET temp_directory = {DUCKDB.text(spill)}")
-                connection.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
+                connection.execute("SET enable_progress_bar = false")
             self._began = not in_transaction(connection)
             self._begin()
             self.files = tuple(
@@ -112,7 +144,7 @@ class DuckDatabase(Database):
 
     @classmethod
     def in_memory(cls) -> "DuckDatabase":
-        return cls(duckdb.connect(), opened=True, private=True)
+        return cls(connect_memory(), opened=True, private=True)
 
     def _begin(self) -> None:
         if self._began:
@@ -126,11 +158,18 @@ class DuckDatabase(Database):
         with duckdb_errors():
             return sorted({name for kind in ("table", "view") for name in catalog_names(self.connection, kind, schema)})
 
-    def view_definitions(self) -> dict[str, str]:
-        return dict(self._rows("SELECT view_name, sql FROM duckdb_views() WHERE NOT internal"))
+    def view_definition(self, name: TableName) -> str | None:
+        named = f"lower(view_name) = lower({DUCKDB.text(name[-1])}) AND {in_schema(name[:-1])}"
+        return next((sql for (sql,) in self._rows(f"SELECT sql FROM duckdb_views() WHERE {named}")), None)
+
+    def identity(self) -> Sequence[Any] | None:
+        ((path, schema),) = self._rows(
+            "SELECT path, current_schema() FROM duckdb_databases() WHERE database_name = current_database()"
+        )
+        return [*map(os.path.realpath, (path, *self.files)), schema] if path else None
 
     def is_stored(self, table: TableName) -> bool:
-        named = f"= lower({DUCKDB.text(table[-1])}) AND {_in_schema(table[:-1])}"
+        named = f"= lower({DUCKDB.text(table[-1])}) AND {in_schema(table[:-1])}"
         own = "database_name IN (SELECT database_name FROM duckdb_databases() WHERE type = 'duckdb')"
         found = self._rows(
             f"SELECT {own} AND NOT contains(sql, 'GENERATED') FROM duckdb_tables() WHERE lower(table_name) {named} "
@@ -139,12 +178,12 @@ class DuckDatabase(Database):
         return set(found) == {(True,)}
 
     def estimate_rows(self, table: TableName) -> int | None:
-        where = f"table_name = {DUCKDB.text(table[-1])} AND {_in_schema(table[:-1])}"
+        where = f"table_name = {DUCKDB.text(table[-1])} AND {in_schema(table[:-1])}"
         return next((size for (size,) in self._rows(f"SELECT estimated_size FROM duckdb_tables() WHERE {where}")), None)
 
-    def describe(self, relation: str, table: TableName | None) -> pa.Schema:
+    def describe(self, relation: str, table: TableName | None, wanted: Wanted) -> pa.Schema:
         with duckdb_errors():
-            return self.connection.sql(f"SELECT * FROM {relation} LIMIT 0").to_arrow_table().schema
+            return _schema_of(self.connection.sql(f"SELECT * FROM {relation} LIMIT 0"))
 
     def _limit_memory(self, megabytes: int) -> None:
         if self._private and megabytes > self._megabytes:
@@ -170,7 +209,7 @@ class DuckDatabase(Database):
         return RestartError(str(error))
 
     def read(self, table: SqlTable, request: Request) -> list[Batches]:
-        columns = [f"{SOURCE}.{DUCKDB.quote(name)}" for name in request.columns]
+        columns = _select_list(table.schema, request.columns, f"{SOURCE}.")
         sql = table.select(columns, request.limit)
         if not self._private:
             return [self._batches(sql, request.batch_rows)]
@@ -226,12 +265,15 @@ class DuckRelation(Source):
     def __init__(self, relation: duckdb.DuckDBPyRelation, where: str | None) -> None:
         with duckdb_errors():
             self._relation = relation.filter(parenthesised(where)) if where else relation
-            self.schema = self._relation.limit(0).to_arrow_table().schema
+            self.schema = _schema_of(self._relation.limit(0))
         # It may stand on a stream, and streamreg cannot open a transaction on its connection.
         self.repeatable = self.cheap_to_read = False
+        self.hides_files = True
 
-    def definition(self) -> str:
-        return self._relation.sql_query()
+    def dependencies(self) -> Dependencies:
+        return dependencies(self._relation.sql_query(), DUCKDB.name, lambda _: None)
 
     def parts(self, request: Request) -> list[Batches]:
-        return [_stream(self._relation.project(", ".join(map(DUCKDB.quote, request.columns))), request.batch_rows)]
+        return [
+            _stream(self._relation.project(", ".join(_select_list(self.schema, request.columns))), request.batch_rows)
+        ]

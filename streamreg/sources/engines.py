@@ -12,7 +12,6 @@ import sqlalchemy as sa
 from streamreg.errors import SourceError, StreamregError
 from streamreg.secrets import SECRET_KEY, redact
 from streamreg.sources.base import first_line
-from streamreg.sqlgen.dialects import DIALECTS, MARIADB, Dialect
 
 # For a URL that names no driver: the drivers in order of preference, with their modules, and the extra to install.
 _MYSQL = ({"mysqldb": "MySQLdb", "pymysql": "pymysql"}, "mysql")
@@ -47,7 +46,9 @@ def create_engine(url: sa.URL) -> sa.Engine:
     if "+" not in url.drivername and installed:
         url = url.set(drivername=f"{url.drivername}+{installed[0]}")
     try:
-        return sa.create_engine(url, poolclass=sa.NullPool)
+        # Otherwise text travels in the database's own encoding, which may lack letters of a query, or be unknown.
+        encoding = {"client_encoding": "utf8"} if url.get_driver_name() in ("psycopg", "psycopg2") else {}
+        return sa.create_engine(url, poolclass=sa.NullPool, **encoding)
     except (ImportError, sa.exc.NoSuchModuleError) as error:
         remedy = (
             f"Install it, or streamreg's [{extra}] extra."
@@ -59,27 +60,14 @@ def create_engine(url: sa.URL) -> sa.Engine:
 
 def sqlite_engine(path: str, read_only: bool) -> sa.Engine:
     def connect() -> sqlite3.Connection:
-        uri = f"{Path(path).absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}"
+        # A writer that died has left a journal, which only a connection that may write can roll back.
+        mode = "rwc" if not read_only else "rw" if Path(f"{Path(path).resolve()}-journal").exists() else "ro"
+        uri = f"{Path(path).absolute().as_uri()}?mode={mode}"
         connection = sqlite3.connect(uri, uri=True, check_same_thread=False)
         connection.set_progress_handler(lambda: 0, 1_000_000)  # lets Ctrl-C into a long query
         return connection
 
     return sa.create_engine(sa.URL.create("sqlite", database=path), creator=connect, poolclass=sa.NullPool)
-
-
-def dialect_of(connection: sa.Connection) -> Dialect:
-    driver = connection.dialect
-    if getattr(driver, "is_mariadb", False):
-        return MARIADB
-    if driver.name in DIALECTS and driver.name != "duckdb":
-        return DIALECTS[driver.name]
-    preparer = driver.identifier_preparer
-
-    def quote(name: str) -> str:
-        closing = preparer.final_quote
-        return preparer.initial_quote + name.replace(closing, closing * 2) + closing
-
-    return Dialect(driver.name, quote=quote)
 
 
 @contextmanager
@@ -103,7 +91,11 @@ def driver_errors(url: sa.URL, doing: str, kind: type[StreamregError] = SourceEr
         remedy = (
             "Its columns would change, and another view uses it; keep them the same (with `keep`), or drop that view"
         )
+    if re.search(r"(date|timestamp) too (large|small)|year .* is out of range", reason):
+        remedy = "A date is infinite, or outside the years 1 to 9999; leave those rows out with `where`"
+    if "readonly database" in reason and doing != "write to":
+        remedy = "A write to it was cut short; open it once as a user who may write, which rolls that back"
     if "is locked" in reason:
         remedy = "Another program is writing to it; wait until it has finished"
     # Raised out here, so that the driver's own error is not attached to it.
-    raise kind(redact(f"Cannot {doing} the {url.get_backend_name()} database: {reason}. {remedy}.", url_secrets(url)))
+    raise kind(f"Cannot {doing} the {url.get_backend_name()} database: {redact(reason, url_secrets(url))}. {remedy}.")

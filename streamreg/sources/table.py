@@ -3,25 +3,29 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import pyarrow as pa
 
-from streamreg.errors import SourceError
+from streamreg.errors import DataError, SourceError
 from streamreg.names import Names, listing
-from streamreg.sources.base import Batches, Request, Source
-from streamreg.sqlgen.dialects import Dialect
+from streamreg.sources.base import Batches, Request, Source, Wanted
+from streamreg.sources.dependencies import Dependencies, dependencies
+from streamreg.sqlgen.dialects import STANDARD, Dialect
 from streamreg.sqlgen.expressions import SOURCE
+from streamreg.sqlgen.table_names import TableName, quoted_name, split_name
 
-_NAME_PART = re.compile(r'"((?:[^"]|"")+)"|([^.]+)')
 _FINAL_SEMICOLON = re.compile(r";[;\s]*(--[^\n']*)?$")
-TableName = tuple[str, ...]
+
+
+class UnsummableError(DataError):
+    """The database's sums would not be those of the rows as they are streamed."""
 
 
 class Database:
     """One connection, inside one read-only transaction."""
 
     dialect: Dialect
-    is_server: bool = False
     has_snapshot: bool = True
     files: tuple[str, ...] = ()
 
@@ -29,7 +33,7 @@ class Database:
         """Tables and views, in the default schema if none is given."""
         raise NotImplementedError
 
-    def describe(self, relation: str, table: TableName | None) -> pa.Schema:
+    def describe(self, relation: str, table: TableName | None, wanted: Wanted) -> pa.Schema:
         raise NotImplementedError
 
     def read(self, table: "SqlTable", request: Request) -> list[Batches]:
@@ -39,8 +43,16 @@ class Database:
         """The result of streamreg's own query. Unless it `is_large`, it may be fetched whole."""
         raise NotImplementedError
 
-    def view_definitions(self) -> dict[str, str]:
+    def view_definition(self, name: TableName) -> str | None:
         raise NotImplementedError
+
+    def identity(self) -> Sequence[Any] | None:
+        """Return what tells this database from others, if anything does."""
+        raise NotImplementedError
+
+    def readable_columns(self, table: TableName) -> list[str] | None:
+        """Return the columns that the user is granted, if a grant may leave some out."""
+        return None
 
     def is_stored(self, table: TableName) -> bool:
         """Whether the table's rows are simply kept, and so are fixed by a snapshot. A view's are computed."""
@@ -61,15 +73,6 @@ class Database:
         raise NotImplementedError
 
 
-def split_name(name: str) -> TableName:
-    """`schema.table` to its parts. A part with a dot in it is written in double quotes."""
-    return tuple(quoted.replace('""', '"') or bare for quoted, bare in _NAME_PART.findall(name)) or (name,)
-
-
-def quoted_name(dialect: Dialect, table: TableName) -> str:
-    return ".".join(map(dialect.quote, table))
-
-
 def resolve_table(database: Database, name: str | None) -> TableName:
     tables = database.table_names(())
     if name is None:
@@ -82,39 +85,45 @@ def resolve_table(database: Database, name: str | None) -> TableName:
     return (*schema, Names(database.table_names(tuple(schema)) if schema else tables, "table").resolve(last))
 
 
-def mentions(sql: str, name: str) -> bool:
-    return bool(name and re.search(rf"(?<!\w){re.escape(name.casefold())}(?!\w)", sql.casefold().replace('""', '"')))
-
-
 def parenthesised(sql: str) -> str:
     """Users' SQL, safe against a final semicolon or comment."""
     return "(" + _FINAL_SEMICOLON.sub("", sql.strip()) + "\n)"
 
 
-def relation_sql(dialect: Dialect, table: TableName | None, query: str | None, where: str | None) -> str:
+def relation_sql(
+    dialect: Dialect, table: TableName | None, query: str | None, where: str | None, columns: list[str] | None = None
+) -> str:
     """The user's rows, under the alias that streamreg's queries use. Without AS, which Oracle refuses."""
     rows = quoted_name(dialect, table) if table else parenthesised(query or "")
-    if not where:
+    if not (where or columns):
         return f"{rows} {SOURCE}"
-    return f"(SELECT * FROM {rows}{'' if table else ' q'} WHERE {parenthesised(where)}) {SOURCE}"
+    listed, condition = ", ".join(map(dialect.quote, columns or ())), f" WHERE {parenthesised(where)}" if where else ""
+    return f"(SELECT {listed or '*'} FROM {rows}{'' if table else ' q'}{condition}) {SOURCE}"
 
 
 class SqlTable(Source):
     def __init__(
-        self, database: Database, table: str | None = None, query: str | None = None, where: str | None = None
+        self,
+        database: Database,
+        table: str | None = None,
+        query: str | None = None,
+        where: str | None = None,
+        wanted: Wanted | None = None,
     ) -> None:
         self.database, self.files = database, database.files
         self.name = None if query else resolve_table(database, table)
         self.user_query, self.where = query, where
-        self.schema = database.describe(self.relation, self.name)
+        self._granted = database.readable_columns(self.name) if self.name else None
+        self.schema = database.describe(self.relation, self.name, wanted or Wanted())
         self.rows = database.estimate_rows(self.name) if self.name and not where else None
         self.repeatable = database.has_snapshot and not where and bool(self.name and database.is_stored(self.name))
         self.cheap_to_read = database.dialect.name == "duckdb"
+        self.hides_files = self.cheap_to_read and not self.repeatable
         self.restriction: str | None = None  # a condition of streamreg's own, in terms of the alias
 
     @property
     def relation(self) -> str:
-        return relation_sql(self.database.dialect, self.name, self.user_query, self.where)
+        return relation_sql(self.database.dialect, self.name, self.user_query, self.where, self._granted)
 
     def from_clause(self, *conditions: str | None) -> str:
         tests = [f"({each})" for each in (self.restriction, *conditions) if each]
@@ -129,14 +138,31 @@ class SqlTable(Source):
     def parts(self, request: Request) -> list[Batches]:
         return self.database.read(self, request)
 
-    def definition(self) -> str:
-        views, sql = self.database.view_definitions(), self.relation
-        while used := [name for name in views if mentions(sql, name)]:
-            sql += "".join(f" {views.pop(name)}" for name in used)
-        return sql
+    def dependencies(self) -> Dependencies:
+        if self.repeatable and self.name:
+            return Dependencies({self.name})
+        return dependencies(f"SELECT * FROM {self.relation}", self.database.dialect.name, self.database.view_definition)
+
+    def columns_of(self, table: TableName) -> list[str] | None:
+        schema, database = table[:-1], self.database
+        if (found := Names(database.table_names(schema), "table").find(table[-1])) is None:
+            return None
+        return SqlTable(database, quoted_name(STANDARD, (*schema, found)), wanted=Wanted(everything=False)).schema.names
 
     def guessed(self) -> list[str]:
         return [field.name for field in self.schema if b"guessed" in (field.metadata or {})]
+
+    def reading(self, request: Request) -> str:
+        """DuckDB hashes the digits that it stores, whatever their scale or unit."""
+        fields = [field for field in self.schema if field.name in request.columns]
+        scaled = [each for each in fields if hasattr(each.type, "scale") or getattr(each.type, "unit", "us") != "us"]
+        return ", ".join(f"{each.name}: {each.type}" for each in scaled if self.database.dialect.name == "duckdb")
+
+    def identity(self) -> Sequence[Any] | None:
+        if (database := self.database.identity()) is None:
+            return None
+        # A view that is defined anew is another source.
+        return [*database, self.name, self.name and self.database.view_definition(self.name)]
 
     def state(self) -> list[tuple[int, ...]]:
         return []  # others may write to the file, outside the snapshot
