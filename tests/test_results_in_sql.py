@@ -16,7 +16,7 @@ from streamreg.results.fit import model_of
 from streamreg.sqlgen.dialects import DIALECTS
 from streamreg.sqlgen.expressions import Compiler
 from streamreg.sqlgen.sums import SumQueries
-from tests.support import BASE, sample
+from tests.support import BASE, MYSQL, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamreg.StreamregWarning")
 ODD = {"north": "o'brien \\ 100% :x", "south": 'a"b`; --'}
@@ -54,7 +54,7 @@ def test_a_view_equals_predict(database, formula, options, wish):
     np.testing.assert_allclose(found[added].astype(float), expected[added], rtol=1e-9, atol=1e-11)
 
 
-@pytest.mark.parametrize("dialect", ["mssql", "snowflake", "bigquery", "mysql"])
+@pytest.mark.parametrize("dialect", ["mssql", "snowflake", "bigquery"])
 def test_sql_for_a_dialect_that_is_not_run_parses_and_keeps_its_text(dialect):
     fit = sr.fit("y ~ log(p) + a + weekday(day) + `50% :z'` + day", FRAME, weights="w")
     design = model_of(fit).design
@@ -65,8 +65,7 @@ def test_sql_for_a_dialect_that_is_not_run_parses_and_keeps_its_text(dialect):
         (tree,) = sqlglot.parse(text, dialect.replace("mssql", "tsql"))
         assert "50% :z'" in {column.name for column in tree.find_all(sqlglot.exp.Column)}
     texts = {node.name for node in tree.find_all(sqlglot.exp.Literal, sqlglot.exp.National)}
-    texts |= {bytes.fromhex(node.name).decode() for node in tree.find_all(sqlglot.exp.HexString)}
-    assert set(ODD.values()) <= texts
+    assert {text + DIALECTS[dialect].text_end for text in ODD.values()} <= texts
 
 
 def test_results_are_written_only_as_asked(database):
@@ -90,7 +89,7 @@ def test_predictions_into_the_source_database(database):
     database.put(NEW)
     for mode in ("error", "append", "replace", "append"):
         sr.write_predictions(fit, database.source, database.source, table="t", output_table="out", if_exists=mode)
-    found = database.sql(f"SELECT * FROM {'`out`' if database.kind == 'mariadb' else 'out'} ORDER BY id")
+    found = database.sql(f"SELECT * FROM {'`out`' if database.kind in MYSQL else 'out'} ORDER BY id")
     assert found.prediction[::2].astype(float).tolist() == approx(
         sr.predict(fit, NEW).read_pandas().prediction.tolist(), nan_ok=True
     )
@@ -107,11 +106,12 @@ def test_predictions_into_the_source_database(database):
 
 @pytest.mark.parametrize("engine", ["", " ENGINE = MyISAM"])
 def test_a_failed_write_changes_nothing(database, engine):
-    fit, engine = sr.fit("y ~ x", BASE), engine if database.kind == "mariadb" else ""
+    fit, engine = sr.fit("y ~ x", BASE), engine if database.kind in MYSQL else ""
     database.sql(
-        f"CREATE TABLE scored (x FLOAT CHECK (x < 15000), prediction FLOAT){engine}", "INSERT INTO scored VALUES (1, 1)"
+        f"CREATE TABLE scored (x DOUBLE PRECISION CHECK (x < 15000), prediction DOUBLE PRECISION){engine}",
+        "INSERT INTO scored VALUES (1, 1)",
     )
-    with pytest.raises(sr.OutputError):
+    with pytest.raises(sr.OutputError, match=r"(?i)constraint"):
         sr.write_predictions(
             fit, {"x": np.arange(20_000.0)}, database.source, output_table="scored", if_exists="append"
         )

@@ -2,12 +2,14 @@
 
 import os
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, Unpack
 
 from streamreg.api.options import Reading, ReadOptions
 from streamreg.diagnostics.findings import examine
 from streamreg.diagnostics.outcome import Diagnostics, require_matplotlib
-from streamreg.errors import UsageError
+from streamreg.errors import OutputError, UsageError
+from streamreg.locations import report_path
 from streamreg.results.fit import Fitted, history_of, model_of
 from streamreg.scan.scan import Scan, wanted_by
 from streamreg.sources.base import restarting
@@ -17,7 +19,8 @@ from streamreg.store.atomic import check_writable, refuse_if_input, replacing
 
 def _diagnosed(fit: Fitted, source: Any, reading: Reading, output: str | None = None) -> Diagnostics:
     model = model_of(fit)
-    with closing(open_source(source, reading.selection, wanted_by(model.design.spec))) as opened:
+    wanted = replace(wanted_by(model.design.spec), kinds=model.design.inputs)
+    with closing(open_source(source, reading.selection, wanted)) as opened:
         if output is not None:
             refuse_if_input(output, opened.files)
         return Diagnostics(
@@ -36,11 +39,15 @@ def report(
     fit: Fitted, source: Any, output: str | os.PathLike[str] = "report.html", **options: Unpack[ReadOptions]
 ) -> Diagnostics:
     """Write the diagnostics as one self-contained page, and return them."""
-    path = os.path.expanduser(output)
+    path = report_path(output)
     if not path.lower().endswith((".html", ".htm")):
         raise UsageError("The report's name must end in .html.")
     require_matplotlib()
+    from streamreg.diagnostics.page import is_report
+
     check_writable(path)
+    if os.path.exists(path) and os.path.getsize(path) and not is_report(path):
+        raise OutputError(f"{path} exists and is not an earlier report, so it is not overwritten. Choose another path.")
     diagnostics = _diagnosed(fit, source, Reading.of(options), path)
     with replacing(path) as file:
         file.write(diagnostics.html().encode())

@@ -17,6 +17,7 @@ from streamreg.api.options import FitOptions, ReadOptions
 from streamreg.arrays import table_of
 from streamreg.cli.printing import fit_json, print_csv, print_fit, print_json, print_table
 from streamreg.errors import UsageError
+from streamreg.locations import model_path
 from streamreg.results.fit import Fit, Fitted, model_of
 from streamreg.stats.distributions import check_level
 from streamreg.store import saved
@@ -58,11 +59,11 @@ def _check_outputs(arguments: Namespace, *inputs: str) -> None:
     check_level(arguments.level)
     if getattr(arguments, "save", None):
         refuse_if_input(arguments.save, inputs)
-        saved.check_replaceable(os.path.expanduser(arguments.save))
+        saved.check_replaceable(model_path(arguments.save))
     if getattr(arguments, "results", None):
-        from streamreg.api.writing import check_table_names, result_tables
+        from streamreg.api.writing import check_result_tables
 
-        check_table_names(arguments.results, result_tables(_results_name(arguments)), arguments.if_exists)
+        check_result_tables(arguments.results, _results_name(arguments), arguments.if_exists)
 
 
 def _keep(fit: Fitted, arguments: Namespace, **more: Any) -> None:
@@ -238,5 +239,5 @@ def export(arguments: Namespace) -> None:
     elif arguments.source is None:
         raise UsageError("--view needs the database in which to create it.")
     else:
-        sr.create_view(model, arguments.source, arguments.view, if_exists=arguments.if_exists, **options)
+        sr.create_view(model, arguments.source, arguments.view, if_exists=arguments.if_exists or "error", **options)
         _note(f"Created the view {arguments.view}")

@@ -17,6 +17,12 @@ from streamreg.results import summary, tables, text
 from streamreg.stats.moments import COUNT, DROPPED, MISSING
 
 _MOST_GROUPS = 50
+_HEAD = (
+    '<!doctype html><html lang="en"><head><meta charset="utf-8"><meta name="viewport" '
+    'content="width=device-width, initial-scale=1">'
+    '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; img-src data:; style-src '
+    "'unsafe-inline'\">"
+)
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1f2937; background: #fff;
   max-width: 62rem; margin: 0 auto; padding: 1rem; }
@@ -125,9 +131,12 @@ def page(findings: Findings, tests: pa.Table, influence: pa.Table, vif: pa.Table
     body = "".join(f"<h2>{title}</h2>{content}" for title, content in sections.items() if content)
     title = escape(described.heading[0])
     return (
-        '<!doctype html><html lang="en"><head><meta charset="utf-8"><meta name="viewport" '
-        'content="width=device-width, initial-scale=1">'
-        '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; img-src data:; style-src '
-        "'unsafe-inline'\">"
-        f"<title>{title}</title><style>{_STYLE}</style></head><body><h1>{title}</h1>{_quiet(*described.heading[1:])}{body}</body></html>\n"
+        f"{_HEAD}<title>{title}</title><style>{_STYLE}</style></head>"
+        f"<body><h1>{title}</h1>{_quiet(*described.heading[1:])}{body}</body></html>\n"
     )
+
+
+def is_report(path: str) -> bool:
+    """Whether a file starts as every report does."""
+    with open(path, "rb") as file:
+        return file.read(len(_HEAD)) == _HEAD.encode()

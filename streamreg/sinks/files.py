@@ -1,6 +1,9 @@
 """Batches to Parquet or CSV."""
 
+import csv
+import io
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import BinaryIO, cast
 
 import pyarrow as pa
@@ -11,6 +14,7 @@ from streamreg.sources.base import first_line
 from streamreg.store.atomic import replacing
 
 Writer = Callable[[BinaryIO, pa.Schema, Iterable[pa.RecordBatch]], None]
+_HEADER_BYTES = 1 << 20
 _NUMBER = r"^[-+]?[0-9.,]*([eE][-+]?[0-9]+)?$"
 
 
@@ -78,6 +82,22 @@ WRITERS: dict[str, Writer] = {
 
 def writer_for(path: str) -> Writer | None:
     return next((writer for ending, writer in WRITERS.items() if path.lower().endswith(ending)), None)
+
+
+def describe(path: str) -> tuple[list[str], bool]:
+    """Return the columns of a file that exists, and whether it is written in the manner of these writers."""
+    with suppress(OSError, pa.ArrowException, csv.Error):
+        if writer_for(path) is write_parquet:
+            import pyarrow.parquet as pq
+
+            footer = pq.read_metadata(path)
+            is_ours = "parquet-cpp" in footer.created_by and b"pandas" not in (footer.metadata or {})
+            return footer.schema.to_arrow_schema().names, is_ours
+        with pa.input_stream(path) as stream:
+            head = stream.read(_HEADER_BYTES).decode(errors="replace")
+        names = next(csv.reader(io.StringIO(head, newline="")), [])
+        return names, head.startswith(",".join('"{}"'.format(name.replace('"', '""')) for name in names) + "\n")
+    return [], False
 
 
 def write_file(path: str, writer: Writer, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:

@@ -2,27 +2,43 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from streamreg.errors import OutputError, SourceError
+from streamreg.locations import Connection, Frame, LocalPath, Location, locate
 from streamreg.secrets import redact
 from streamreg.sinks.base import Sink
-from streamreg.sources.locate import file_format, is_url, resolved
+from streamreg.sources.file_sets import file_format
 from streamreg.store.atomic import check_writable
 
 _NEW_FILES = {".duckdb": "duckdb", ".ddb": "duckdb", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".db": "sqlite"}
 
 
-def _file_sink(path: str, written: str) -> Sink:
-    check_writable(path)
+def _alchemy_sink(target: Any) -> Sink:
+    from streamreg.sinks import alchemy, mysql, postgresql
+    from streamreg.sources.backends import backend_for
+    from streamreg.sources.engines import driver_errors
+
+    sinks = {
+        "postgresql": postgresql.PostgreSqlSink,
+        "mariadb": mysql.MySqlSink,
+        "mysql": mysql.MySqlSink,
+        "sqlite": alchemy.SqliteSink,
+    }
+    with driver_errors(target.engine.url, "connect to", OutputError), ExitStack() as cleanup:
+        # On MySQL, creating a table would commit whatever the user's own connection has open.
+        is_theirs = target is not target.engine and sinks.get(target.dialect.name) is not mysql.MySqlSink
+        backend = backend_for(target if is_theirs else cleanup.enter_context(target.engine.connect()))
+        return sinks.get(backend.dialect.name, alchemy.AlchemySink)(backend, cleanup.pop_all())
+
+
+def _file_sink(location: LocalPath) -> Sink:
+    check_writable(path := location.path)
     if os.path.exists(path) and os.path.getsize(path):
         kind: str | None = file_format(path)
     else:
-        kind = next(
-            (each for each in ("duckdb", "sqlite") if written.startswith(f"{each}:")),
-            _NEW_FILES.get(os.path.splitext(path)[1].lower()),
-        )
+        kind = location.engine or _NEW_FILES.get(os.path.splitext(path)[1].lower())
     if kind == "duckdb":
         from streamreg.sinks.duck import DuckSink
         from streamreg.sources.duck import connect_file
@@ -30,38 +46,34 @@ def _file_sink(path: str, written: str) -> Sink:
         return DuckSink(connect_file(path, read_only=False)[0], opened=True)
     if kind != "sqlite":
         raise OutputError(f"{redact(path)} is not a database. Give a URL, or a file ending in .duckdb or .sqlite.")
-    from streamreg.sinks.alchemy import AlchemySink
     from streamreg.sources.engines import sqlite_engine
 
-    return AlchemySink(sqlite_engine(path, read_only=False))
+    return _alchemy_sink(sqlite_engine(path, read_only=False))
 
 
-def _sink(target: Any) -> Sink:
-    location = resolved(target)
-    if isinstance(location, str) and not is_url(location):
-        return _file_sink(location, str(target))
-    if type(location).__name__ == "DuckDBPyConnection":
+def _sink(location: Location) -> Sink:
+    if isinstance(location, LocalPath):
+        return _file_sink(location)
+    if isinstance(location, Frame):
+        raise OutputError(
+            f"A {type(location.data).__name__} is not a database. "
+            "Give a URL, a database file, an engine or a connection."
+        )
+    if isinstance(location, Connection) and location.library == "duckdb":
         from streamreg.sinks.duck import DuckSink
 
-        return DuckSink(location, opened=False)
-    import sqlalchemy as sa
-
-    from streamreg.sinks.alchemy import AlchemySink
+        return DuckSink(location.handle, opened=False)
     from streamreg.sources.engines import create_engine, parse_url
 
-    if isinstance(location, str | sa.URL):
-        location = create_engine(parse_url(location))
-    if not isinstance(location, sa.Engine | sa.Connection):
-        raise OutputError(
-            f"A {type(target).__name__} is not a database. Give a URL, a database file, an engine or a connection."
-        )
-    return AlchemySink(location)
+    return _alchemy_sink(
+        location.handle if isinstance(location, Connection) else create_engine(parse_url(location.url))
+    )
 
 
 @contextmanager
 def open_sink(target: Any) -> Iterator[Sink]:
     try:
-        sink = _sink(target)
+        sink = _sink(locate(target))
     except SourceError as error:
         raise OutputError(str(error)) from None
     with closing(sink):

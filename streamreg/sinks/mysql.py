@@ -1,0 +1,85 @@
+"""Writes to MariaDB and MySQL, where creating or altering a table commits."""
+
+import math
+import os
+from contextlib import ExitStack
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from streamreg.errors import OutputError
+from streamreg.sinks.alchemy import AlchemySink
+from streamreg.sinks.base import StoredTypes, TableWrite
+from streamreg.sinks.sql_types import Spelt
+from streamreg.sources.backends.mysql import MySql
+from streamreg.sqlgen.table_names import TableName
+
+_ROW_KEY = "streamreg_row"  # an invisible primary key, for servers that demand one
+
+
+class MySqlSink(AlchemySink):
+    _backend: MySql
+
+    def columns(self, name: TableName) -> StoredTypes:
+        if self._backend.engine_of(name) is None:  # a view, which may no longer bind
+            sql = f"SELECT column_name FROM information_schema.columns WHERE {self._backend.named(name)}"
+            return dict.fromkeys(self._backend.run(f"{sql} ORDER BY ordinal_position").scalars())
+        return {column: kind for column, kind in super().columns(name).items() if column not in (_ROW_KEY, "my_row_id")}
+
+    def _values(self, column: pa.Array) -> list[Any]:
+        values = super()._values(column)  # there is no infinity here
+        return [None if isinstance(value, float) and not math.isfinite(value) else value for value in values]
+
+    def _retype(self, name: TableName, field: pa.Field) -> None:
+        self._alter(name, f"MODIFY {self._definition(field)}")
+
+    def _create(self, name: TableName, schema: pa.Schema) -> None:
+        settings = "SHOW VARIABLES WHERE variable_name IN ('sql_require_primary_key', 'innodb_force_primary_key')"
+        key = sa.Column(_ROW_KEY, Spelt("BIGINT AUTO_INCREMENT INVISIBLE PRIMARY KEY"))
+        needs_key = "ON" in self._backend.run(settings).scalars(1).all()
+        self._table(name, schema, *[key] * needs_key).create(self._connection)
+
+    def _fill_copy(self, copy: TableName, write: TableWrite) -> None:
+        """Fill a new table, with the indexes of the one that it is to replace. Grants go by name, and so stay."""
+        run = self._backend.run
+        if write.action == "create":
+            self._create(copy, write.schema)
+        elif run(f"SELECT 1 FROM information_schema.triggers WHERE {self._has_trigger(write.name)}").all():
+            raise OutputError(
+                f"{write.name[-1]} has a trigger and no transactions, so it cannot be written whole or not at all. "
+                "Give it ENGINE = InnoDB."
+            )
+        else:
+            run(f"CREATE TABLE {self._sql(copy)} LIKE {self._sql(write.name)}")
+        if write.action == "append":
+            run(f"INSERT INTO {self._sql(copy)} SELECT * FROM {self._sql(write.name)}")
+        self._widen(copy, write)
+        self._narrow(copy, write)
+        self._insert(copy, write)
+
+    def _has_trigger(self, name: TableName) -> str:
+        return self._backend.named(name, "event_object_schema", "event_object_table")
+
+    def _write(self, writes: list[TableWrite]) -> None:
+        """An InnoDB table is written in a transaction. Any other is filled beside its place and renamed into it."""
+        run, driver, renames = self._backend.run, self._backend.driver, []
+        with self._transaction(), ExitStack() as leftovers:
+            in_place = [write for write in writes if self._backend.engine_of(write.name) == "InnoDB"]
+            for write in writes:
+                if write in in_place:
+                    self._widen(write.name, write)  # it loses nothing, should the rest fail
+                    continue
+                new, old = ((*write.name[:-1], f"streamreg_{os.urandom(6).hex()}") for _ in range(2))
+                leftovers.callback(run, f"DROP TABLE IF EXISTS {self._sql(new)}, {self._sql(old)}")
+                self._fill_copy(new, write)
+                renames += [f"{self._sql(write.name)} TO {self._sql(old)}"] * (write.action != "create")
+                renames.append(f"{self._sql(new)} TO {self._sql(write.name)}")
+            leftovers.callback(driver.rollback)  # dropping a table would commit
+            for write in in_place:
+                self._fill(write)
+            if renames:
+                run(f"RENAME TABLE {', '.join(renames)}")
+            driver.commit()
+            for write in in_place:
+                self._narrow(write.name, write)

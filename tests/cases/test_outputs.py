@@ -1,0 +1,256 @@
+"""An output replaces only an earlier output of its kind, and what others have built on it survives."""
+
+import datetime as dt
+import decimal
+
+import duckdb
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet as pq
+import pytest
+import sqlalchemy as sa
+from pytest import approx
+
+import streamreg as sr
+from tests.support import BASE, MYSQL, SERVERS
+
+FIT = sr.fit("y ~ x", BASE)
+ROWS = pd.DataFrame(BASE)
+
+
+def write(database, rows=BASE, name="scored", **options):
+    sr.write_predictions(FIT, rows, database.location, output_table=name, **options)
+
+
+def view_of(path):
+    connection = duckdb.connect()
+    connection.execute(f"CREATE VIEW v AS SELECT x FROM '{path.parent}/a*.parquet'")
+    return connection
+
+
+READERS = {
+    "dataset": pyarrow.dataset.dataset,
+    "lazy frame": pl.scan_parquet,
+    "relation": lambda path: duckdb.read_parquet(str(path)),
+    "view": view_of,
+    "stream": lambda path: pa.RecordBatchReader.from_batches(pq.read_schema(path), pq.ParquetFile(path).iter_batches()),
+}
+
+
+@pytest.mark.parametrize("options", [{}, {"if_exists": "replace"}], ids=str)
+@pytest.mark.parametrize("is_scored", [False, True])
+@pytest.mark.parametrize("reader", READERS)
+def test_a_file_that_is_the_input_survives(tmp_path, reader, is_scored, options):
+    path = tmp_path / "a.parquet"
+    sr.write_predictions(FIT, ROWS, path) if is_scored else ROWS.to_parquet(path)
+    before = path.read_bytes()
+    with pytest.raises(sr.OutputError, match="also an input"):
+        sr.write_predictions(FIT, READERS[reader](path), path, keep=[], **options)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.csv", "out.csv.gz"])
+def test_only_earlier_predictions_are_replaced_unasked(command, tmp_path, name):
+    FIT.save("m.sreg")
+    ROWS.to_parquet("new.parquet")
+    theirs = pd.DataFrame({"id": [1], "prediction": [0.5]})
+    theirs.to_parquet(name) if name.endswith("parquet") else theirs.to_csv(name, index=False)
+    before, predict = (tmp_path / name).read_bytes(), ["predict", "m.sreg", "new.parquet", "--output", name]
+    for flags in ([], ["--if-exists", "error"]):
+        status, _, message = command(*predict, *flags)
+        assert (status, (tmp_path / name).read_bytes()) == (1, before) and "--if-exists" in message
+    for flags in (["--if-exists", "replace"], [], ["--interval", "prediction", "--prefix", "p_"], ["--keep", "x"]):
+        assert command(*predict, *flags)[0] == 0
+    assert duckdb.sql(f"FROM '{name}'").columns == ["x", "prediction", "residual"]
+    assert command(*predict, "--if-exists", "error")[0] == 1
+
+
+def test_only_an_earlier_report_is_replaced(tmp_path):
+    (path := tmp_path / "index.html").write_text("<!doctype html><title>Our team</title>")
+    with pytest.raises(sr.OutputError, match="not an earlier report"):
+        sr.report(FIT, ROWS, path)
+    path.unlink()
+    for _ in range(2):
+        sr.report(FIT, ROWS, path)
+    assert "Least squares" in path.read_text()
+
+
+@pytest.mark.parametrize("rows", [{"table": "t"}, {"query": "SELECT x FROM t LIMIT 1"}, {"table": "v"}], ids=str)
+@pytest.mark.parametrize("is_scored", [False, True])
+def test_the_input_survives_under_another_spelling(database, rows, is_scored):
+    write(database, name="t") if is_scored else database.put(BASE)
+    database.sql("CREATE VIEW v AS SELECT x FROM t WHERE x > 3")
+    if database.kind == "duckdb":
+        source = (output := duckdb.connect(database.location)).cursor()
+    else:
+        source, url = database.location, database.engine.url
+        moved = {"host": url.host, "port": str(url.port)}
+        output = database.engine
+        if database.kind == "postgresql":
+            output = sa.URL.create(url.drivername, url.username, url.password, None, None, url.database, moved)
+    with pytest.raises(sr.OutputError, match="also the input"):
+        sr.write_predictions(FIT, source, output, output_table="t", if_exists="replace", keep=[], **rows)
+    assert len(database.sql("SELECT * FROM t")) == 4
+
+
+def test_a_table_of_the_same_name_in_another_database_is_no_input(open_store, tmp_path):
+    source = open_store("sqlite").put(BASE).location
+    for _ in range(2):
+        sr.write_predictions(FIT, source, tmp_path / "o.duckdb", table="t", output_table="t", if_exists="replace")
+    assert sr.fit("prediction ~ x", tmp_path / "o.duckdb").coef["x"] == approx(1.4)
+
+
+def test_other_peoples_tables_and_views_are_not_replaced(database):
+    database.put(BASE).put({"id": [1], "note": ["keep"]}, "forecast").put(BASE, "m_statistics")
+    database.sql("CREATE VIEW recent AS SELECT * FROM forecast")
+    for attempt in (
+        lambda: write(database, name="forecast", if_exists="replace"),
+        lambda: sr.write_results(FIT, database.location, "m", if_exists="replace"),
+        lambda: sr.create_view(FIT, database.location, "recent", table="t", if_exists="replace"),
+    ):
+        with pytest.raises(sr.OutputError, match="does not hold earlier"):
+            attempt()
+    assert (database.sql("SELECT * FROM recent").note[0], len(database.sql("SELECT * FROM m_statistics"))) == (
+        "keep",
+        4,
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("postgresql", '"Forecast"'), ("mariadb", "FORECAST"), ("mysql", "FORECAST")]
+)
+def test_a_name_in_another_case_is_another_table(open_store, kind, name):
+    write(database := open_store(kind), name="forecast")
+    write(database, {"x": [1.0]}, name, if_exists="replace")
+    assert [len(database.sql(f"SELECT * FROM {each}")) for each in ("forecast", name)] == [4, 1]
+
+
+TRIGGERS = {
+    "sqlite": ["CREATE TRIGGER counting AFTER INSERT ON scored BEGIN INSERT INTO audit VALUES (1); END"],
+    "postgresql": [
+        "CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql "
+        "AS 'BEGIN INSERT INTO audit VALUES (1); RETURN NEW; END'",
+        "CREATE TRIGGER counting AFTER INSERT ON scored FOR EACH ROW EXECUTE FUNCTION note()",
+        "GRANT SELECT ON scored TO PUBLIC",
+    ],
+    **{
+        kind: ["CREATE TRIGGER counting AFTER INSERT ON scored FOR EACH ROW INSERT INTO audit VALUES (1)"]
+        for kind in MYSQL
+    },
+}
+
+
+@pytest.mark.parametrize("rows", [{"x": [1.0]}, {"x": [1.0], "added": ["a"]}], ids=str)
+def test_a_replaced_table_keeps_what_was_built_on_it(database, rows):
+    write(database, {"x": BASE["x"]})
+    database.sql(
+        "CREATE TABLE audit (one INTEGER)", "CREATE UNIQUE INDEX by_x ON scored (x)", *TRIGGERS.get(database.kind, [])
+    )
+    for _ in range(2):
+        write(database, rows, if_exists="replace")
+    found = database.sql("SELECT * FROM scored")
+    assert (set(found.columns), found.prediction.tolist()) == ({*rows, "prediction"}, [approx(1.9)])
+    assert len(database.sql("SELECT * FROM audit")) == 2 * (database.kind in TRIGGERS)
+    with pytest.raises(sr.OutputError):
+        write(database, rows, if_exists="append")  # the index is still there
+    if database.kind == "postgresql":
+        assert database.sql("SELECT has_table_privilege('public', 'scored', 'SELECT') AS may").may[0]
+
+
+def test_a_replaced_table_follows_its_source(database):
+    database.sql("CREATE TABLE scored (id INTEGER, x DOUBLE PRECISION, note TEXT, prediction REAL, y INTEGER)")
+    rows = {"id": [2**40], "x": [1.1], "y": [2]}
+    write(database, rows, if_exists="replace", keep=["id", "x"])
+    (found,) = database.sql("SELECT * FROM scored").to_dict("records")
+    assert found == {
+        "id": 2**40,
+        "x": 1.1,
+        "note": None,
+        "prediction": approx(2.04, rel=1e-14),
+        "residual": approx(-0.04),
+    }
+
+
+def test_replaced_results_have_the_new_models_groups(database):
+    sr.write_results(sr.fit_by("y ~ x", {**BASE, "g": ["a"] * 4}, "g"), database.location, "m")
+    for _ in range(2):
+        sr.write_results(FIT, database.location, "m", if_exists="replace")
+    assert list(database.sql("SELECT * FROM m_coefficients").columns[:3]) == ["run_at", "formula", "term"]
+
+
+@pytest.mark.parametrize("kind", SERVERS)
+def test_replacing_deletes_no_rows_of_another_table(open_store, kind):
+    (database := open_store(kind)).sql(
+        "CREATE TABLE scored (x INTEGER PRIMARY KEY, prediction DOUBLE PRECISION)",
+        "CREATE TABLE reviews (x INTEGER, FOREIGN KEY (x) REFERENCES scored (x) ON DELETE CASCADE)",
+    )
+    with pytest.raises(sr.OutputError, match="rows of reviews"):
+        write(database, {"x": [1]}, if_exists="replace")
+
+
+def test_a_replaced_view_keeps_its_grants(open_store):
+    database = open_store("postgresql").put(BASE)
+
+    def export(**options):
+        sr.create_view(FIT, database.location, "scored", table="t", if_exists="replace", **options)
+
+    export()
+    database.sql("GRANT SELECT ON scored TO PUBLIC", "ALTER TABLE t ADD COLUMN added INTEGER DEFAULT 7")
+    for _ in range(2):
+        export()
+    with pytest.raises(sr.OutputError, match="lose its grants"):
+        export(keep="x")
+    found = database.sql("SELECT *, has_table_privilege('public', 'scored', 'SELECT') AS may FROM scored").iloc[0]
+    assert (found.may, found.added, found.prediction) == (True, 7, approx(1.9))
+
+
+def test_a_view_is_replaced_after_its_table_gained_a_column(database):
+    sr.create_view(FIT, database.put(BASE).location, "scored")
+    if database.kind == "sqlite":
+        database.sql("CREATE TRIGGER removing INSTEAD OF DELETE ON scored BEGIN DELETE FROM t WHERE x = OLD.x; END")
+    database.sql("ALTER TABLE t ADD COLUMN added INTEGER")
+    sr.create_view(FIT, database.location, "scored", table="t", if_exists="replace")
+    if database.kind == "sqlite":
+        database.sql("DELETE FROM scored WHERE x = 1")
+    assert database.sql("SELECT * FROM scored").shape == (4 - (database.kind == "sqlite"), 5)
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        ("NUMERIC(10, 0)", 1.5),
+        ("FLOAT(24)", 0.1),
+        ("FLOAT(24)", 2**24 + 1),
+        ("DOUBLE PRECISION", 2**53 + 1),
+        ("NUMERIC(10, 1)", decimal.Decimal("1.25")),
+        ("INTEGER", "007"),
+        ("TIMESTAMP(0)", dt.datetime(2024, 1, 1, 0, 0, 0, 600_000)),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("kind", ["duckdb", *SERVERS])
+def test_an_append_alters_no_value(open_store, kind, column, value):
+    (database := open_store(kind)).sql(
+        f"CREATE TABLE scored (x DOUBLE PRECISION, v {column}, prediction DOUBLE PRECISION)"
+    )
+    with pytest.raises(sr.OutputError, match="'v' would round"):
+        write(database, {"x": [1.0], "v": [value]}, if_exists="append")
+
+
+def test_an_appended_time_keeps_its_instant(open_store):
+    (database := open_store("postgresql")).sql(
+        "CREATE TABLE scored (x FLOAT, a TIMESTAMPTZ, b TIMESTAMP, prediction FLOAT)"
+    )
+    noon = dt.datetime(2024, 1, 1, 12)
+    write(database, {"x": [1.0], "a": [noon], "b": [noon.replace(tzinfo=dt.UTC)]}, if_exists="append")
+    assert database.sql("SELECT a AT TIME ZONE 'UTC' AS a, b FROM scored").iloc[0].tolist() == [noon, noon]
+
+
+@pytest.mark.parametrize("name", ["src", "x"])
+def test_a_view_may_be_named_like_an_alias_or_a_column(database, name):
+    database.put(BASE)
+    for _ in range(2):
+        sr.create_view(FIT, database.location, name, table="t", where="x > 1", if_exists="replace")
+    assert len(database.sql(f"SELECT * FROM {name}")) == 3
