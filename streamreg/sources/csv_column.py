@@ -6,21 +6,43 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamreg.errors import DataError
-from streamreg.formula.text_check import TextAsNumberError
+from streamreg.formula.text_check import CENTURY, TextAsNumberError
 from streamreg.sources import csv_spellings as spellings
-from streamreg.sources.base import RestartError
+from streamreg.sources.base import RestartError, Wanted
+from streamreg.sources.csv_codes import Codes
 from streamreg.sources.csv_options import CsvOptions
 from streamreg.sources.csv_spellings import NOTHING, NUMBERS, TEXT, Spelling
 
 
+def _first_misfit(spelling: Spelling, cells: pa.Array) -> str | None:
+    values = cells.drop_null().unique()
+    return next((values[at].as_py() for at in range(len(values)) if not spelling.accepts(values[at : at + 1])), None)
+
+
+def _advice(pattern: str) -> str:
+    return f"Correct it, if it is wrong. {CENTURY}" if re.search(r"(?<!\d)%y", pattern) else "Correct it."
+
+
+class AmbiguousNaError(DataError):
+    """A column of text has the value NA."""
+
+
 class CsvColumn:
-    def __init__(self, name: str, sample: pa.Array, options: CsvOptions, decimals: str, is_number: bool) -> None:
-        self.name, self._options, self._is_number = name, options, is_number
+    def __init__(self, name: str, sample: pa.Array, options: CsvOptions, wanted: Wanted) -> None:
+        self.name, self._options, self._is_number = name, options, wanted.is_number(name)
         default = (*spellings.MISSING_WORDS, *spellings.MISSING_NUMBERS)
         self.missing_words = list(default if options.missing is None else options.missing)
+        self._codes = Codes(name) if wanted.is_named(name) and not self._is_number else None
+        self._is_code = False  # it is text only because its numbers would merge
+        # An amount stays text where it is a key, is for a query to convert, or only passes through a prediction.
+        may_be_money = not wanted.is_queried and (self._is_number or not (self._codes or wanted.kinds))
+        self._currency = spellings.currency_of(spellings.without_missing(sample, [])) if may_be_money else None
         self._sample = cells = self._trimmed(sample)
-        example = cells.drop_null()[0].as_py() if cells.null_count < len(cells) else None
-        self._spellings = spellings.candidates(example, decimals, options.date_format)
+        self._spellings = spellings.candidates(cells, options.decimal or ".,", options.date_format)
+        self._given_format = self._spellings[1] if len(self._spellings) == 3 else None  # where it is the only reading
+        self._misfit: str | None = None  # a value that the given format cannot read
+        if wanted.was_text(name):
+            self._spellings, self._given_format = [TEXT], None
         self.learn(sample)
         self.needs_care = False  # Arrow's own number parser has failed on it
 
@@ -33,6 +55,10 @@ class CsvColumn:
         return self.spelling.name == "integer" or self.spelling.decimal is not None
 
     @property
+    def may_be_codes(self) -> bool:
+        return self._codes is not None and self.spelling.decimal is not None
+
+    @property
     def decimals(self) -> set[str]:
         """The decimal marks that it can have."""
         return {each.decimal for each in self._spellings if each.decimal}
@@ -43,6 +69,8 @@ class CsvColumn:
 
     def _trimmed(self, cells: pa.Array) -> pa.Array:
         cells = spellings.without_missing(cells, self.missing_words)
+        if self._currency:
+            cells = spellings.without_currency(cells, self._currency)
         for word in self._options.missing or ():
             if re.fullmatch(r"-?\d+", word):  # a code such as -999, which a column of floats spells -999.0
                 cells = pc.if_else(
@@ -64,6 +92,9 @@ class CsvColumn:
         self.learn(cells)
         return self.spelling is not before or bool(self.rivals())
 
+    def _would_merge(self, cells: pa.Array) -> bool:
+        return self._codes is not None and self.may_be_codes and self._codes.would_merge(cells, self.spelling)
+
     def keep_as_text(self) -> None:
         self._spellings = [TEXT]
 
@@ -73,6 +104,11 @@ class CsvColumn:
         if self._has_code(cells):
             self.keep_as_text()
         self._spellings = [each for each in self._spellings if each.accepts(cells)]
+        if self._given_format and self.spelling is TEXT:
+            self._misfit = self._misfit or _first_misfit(self._given_format, cells)
+        if self._would_merge(cells):
+            self._is_code = True
+            self._spellings = [each for each in (spellings.POINTED_INTEGER, TEXT) if each.accepts(cells)]
         is_first = cells.null_count < len(cells) and self._sample.null_count == len(self._sample)
         if is_first or (len(self.decimals) > 1 and not NUMBERS[0].read(cells).equals(NUMBERS[1].read(cells))):
             self._sample = cells
@@ -89,6 +125,13 @@ class CsvColumn:
             or not each.read(self._sample).equals(self.spelling.read(self._sample))
         ]
 
+    def refuse_misfit(self) -> None:
+        if self._misfit is not None:
+            raise DataError(
+                f"Column {self.name!r} has the value {self._misfit!r}, which date_format={self._options.date_format!r} "
+                f"cannot read. {_advice(self._options.date_format or '')}"
+            )
+
     def refuse_if_ambiguous(self) -> None:
         if rivals := self.rivals():
             ways = [each.name if each.decimal else f"date_format={each.name!r}" for each in (self.spelling, rivals[0])]
@@ -99,9 +142,9 @@ class CsvColumn:
                 f"Give {' or '.join(ways)}."
             )
 
-    def read(self, cells: pa.Array, exact: bool, coded: bool, is_used: bool) -> pa.Array:
+    def read(self, cells: pa.Array, exact: bool, coded: bool, refuses_na: bool) -> pa.Array:
         if self.spelling is TEXT:
-            return self._text(cells, coded, is_used)
+            return self._text(cells, coded, refuses_na)
         trimmed = self._trimmed(cells)
         if len(self.decimals) > 1 and not spellings.INTEGERS[0].accepts(trimmed) and self._leaves_doubt(cells):
             raise RestartError(f"The decimal mark of column {self.name!r} shows only late in the file.")
@@ -110,30 +153,33 @@ class CsvColumn:
         try:
             if self.is_numeric and exact and self._has_code(trimmed):
                 raise pa.ArrowInvalid("a leading zero")
-            return spelling.read(trimmed)
+            values = spelling.read(trimmed)
+            if exact and self._would_merge(trimmed):
+                raise pa.ArrowInvalid("two codes for one number")
+            return values
         except pa.ArrowInvalid:
             before = self._spellings
             self.learn(cells)
         if self.spelling is TEXT and before[0] is not NOTHING and not exact:
             self._spellings = before
-            offender = next(
-                cell for cell in trimmed.unique() if not spelling.accepts(pa.array([cell.as_py()], pa.string()))
-            )
+            offender = _first_misfit(spelling, trimmed)
             if as_number:
-                raise TextAsNumberError(self.name, offender.as_py())
+                raise TextAsNumberError(self.name, offender)
             raise DataError(
-                f"Column {self.name!r} has the value {offender.as_py()!r}, unlike its others ({spelling.name}). "
-                "Correct it."
+                f"Column {self.name!r} has the value {offender!r}, unlike its others ({spelling.name}). "
+                + _advice(spelling.name)
             )
         raise RestartError(f"The type of column {self.name!r} changes late in the file.")
 
-    def _text(self, cells: pa.Array, coded: bool, is_used: bool) -> pa.Array:
+    def _text(self, cells: pa.Array, coded: bool, refuses_na: bool) -> pa.Array:
         given = self._options.missing
         words = [word for word in spellings.MISSING_WORDS if word != "NA"] if given is None else given
         distinct = cells.dictionary_encode()
         levels = spellings.without_missing(distinct.dictionary, words)
-        if is_used and given is None and pc.index(levels, "NA").as_py() >= 0:
-            raise DataError(
+        if self._is_code and self._codes:
+            self._codes.refuse_split(levels)
+        if refuses_na and given is None and pc.index(levels, "NA").as_py() >= 0:
+            raise AmbiguousNaError(
                 f"Column {self.name!r} has the value 'NA', which could be a category or a missing value. Give "
                 "missing='NA' (--missing NA) to drop those rows, or missing='' (--missing '') to keep it as a category."
             )

@@ -5,14 +5,16 @@ import csv
 import io
 import math
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import charset_normalizer
 import pyarrow as pa
 
-from streamreg.errors import SourceError, UsageError
+from streamreg import limits
+from streamreg.errors import LimitError, SourceError, UsageError
 from streamreg.names import fold
 from streamreg.sources.base import first_line
 from streamreg.sources.csv_options import CsvOptions
@@ -32,6 +34,8 @@ class CsvLayout:
     names: list[str]
     sample: list[list[str]]  # the first rows of data
     is_whole: bool  # the sample is all of them
+    escapes: bool  # a quote within a cell is written \", as Spark does, and not ""
+    quoted: frozenset[int]  # the columns whose values are in quotes, if the file tells text from numbers in that way
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class _Candidate:
     rows: list[tuple[int, list[str]]]  # each with its last line's number
     header: int
     score: tuple[float, ...]
+    escapes: bool
 
 
 def _sample_text(path: str, encoding: str | None) -> tuple[str, str, bool]:
@@ -53,7 +58,7 @@ def _sample_text(path: str, encoding: str | None) -> tuple[str, str, bool]:
     except (OSError, pa.ArrowException) as error:
         raise SourceError(f"Cannot read {path}: {first_line(error)}. Check the file and its permissions.") from None
     if not is_whole:
-        head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
+        head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1 or None]
         head = head[:-1] if head.startswith(codecs.BOM_UTF16_LE) else head
     if encoding is None:
         # The first that can decode it. The library's own ranking takes some valid UTF-8 for cp1252.
@@ -72,12 +77,23 @@ def _sample_text(path: str, encoding: str | None) -> tuple[str, str, bool]:
     return text, codecs.lookup(encoding).name, is_whole
 
 
+def _is_well_formed(text: str, **dialect: Any) -> bool:
+    try:
+        deque(csv.reader(io.StringIO(text, newline=""), strict=True, **dialect), maxlen=0)
+    except csv.Error:
+        return False
+    return True
+
+
 def _candidate(text: str, separator: str, options: CsvOptions, wanted: set[str]) -> _Candidate | None:
-    skip, quoting = (
-        options.skip_rows,
-        {"quotechar": options.quote_mark} if options.quote_mark else {"quoting": csv.QUOTE_NONE},
-    )
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, **quoting)
+    skip, quote = options.skip_rows, options.quote_mark
+    dialect: dict[str, Any] = {
+        "delimiter": separator,
+        **({"quotechar": quote} if quote else {"quoting": csv.QUOTE_NONE}),
+    }
+    escaped = {**dialect, "escapechar": "\\"}
+    escapes = f"\\{quote}" in text and not _is_well_formed(text, **dialect) and _is_well_formed(text, **escaped)
+    reader = csv.reader(io.StringIO(text, newline=""), **(escaped if escapes else dialect))
     try:
         rows = [(reader.line_num, row) for row in reader if reader.line_num > (skip or 0) and any(map(str.strip, row))]
     except csv.Error:
@@ -98,7 +114,22 @@ def _candidate(text: str, separator: str, options: CsvOptions, wanted: set[str])
         header = next(full, header)
     size = len(rows[header][1])
     regular = sum(len(row) == size for _, row in rows[header:]) / len(rows[header:])
-    return _Candidate(separator, rows, header, (fitness(header)[0], (size > 1) * round(regular, 1), regular))
+    return _Candidate(separator, rows, header, (fitness(header)[0], (size > 1) * round(regular, 1), regular), escapes)
+
+
+def _quoted_columns(text: str, names: list[str], sample: list[list[str]]) -> frozenset[int]:
+    """R quotes the header and all text, and leaves numbers and a missing NA bare."""
+
+    def is_quoted(cell: str) -> bool:
+        return '"{}"'.format(cell.replace('"', '""')) in text
+
+    rows = sample[:_HEADER_SEARCH]
+    numbers = (cell for row in rows for cell in row if NUMBER.fullmatch(cell))
+    if not all(map(is_quoted, names[:_HEADER_SEARCH])) or all(map(is_quoted, numbers)):
+        return frozenset()
+    return frozenset(
+        at for at in range(len(names)) if all(is_quoted(row[at]) for row in rows if row[at] not in ("", "NA"))
+    )
 
 
 def find_layout(path: str, options: CsvOptions, wanted: Sequence[str]) -> CsvLayout:
@@ -106,6 +137,10 @@ def find_layout(path: str, options: CsvOptions, wanted: Sequence[str]) -> CsvLay
     text, encoding, is_whole = _sample_text(path, options.encoding)
     if not text.strip():
         raise SourceError(f"{path} is empty. A CSV file needs a header row, then the data.")
+    if re.match(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[', text):
+        raise SourceError(
+            f"{path} is JSON. Save it as Parquet or CSV, or pass DuckDB's reader of it: duckdb.read_json(path)."
+        )
     folded = set(map(fold, wanted))
     separators = options.separator or [each for each in _SEPARATORS if each in text] or ","
     if not options.separator and separators == [","]:
@@ -117,6 +152,8 @@ def find_layout(path: str, options: CsvOptions, wanted: Sequence[str]) -> CsvLay
         )
     best = max(candidates, key=lambda candidate: candidate.score)
     line, header = best.rows[best.header]
+    if len(header) > limits.CSV_COLUMNS:
+        raise LimitError(f"{path} has more than {limits.CSV_COLUMNS:,} columns. Check that it is CSV, with line ends.")
     sample = [row for _, row in best.rows[best.header + 1 : None if is_whole else -1]]
     width = Counter(map(len, sample)).most_common(1)[0][0] if sample else len(header)
     if width != len(header) and not any(
@@ -124,4 +161,6 @@ def find_layout(path: str, options: CsvOptions, wanted: Sequence[str]) -> CsvLay
     ):
         header = (header + [""] * width)[:width]  # a separator ends either the header or the rows
     names = [name.strip() for name in header]
-    return CsvLayout(encoding, best.separator, line, names, [row for row in sample if len(row) == len(names)], is_whole)
+    sample = [row for row in sample if len(row) == len(names)]
+    quoted = _quoted_columns(text, names, sample) if options.quote_mark == '"' else frozenset()
+    return CsvLayout(encoding, best.separator, line, names, sample, is_whole, best.escapes, quoted)

@@ -4,6 +4,7 @@ A column starts with every spelling as a candidate. Those that fail on a value a
 left gives the column its type.
 """
 
+import datetime as dt
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ _DATES = (
 )
 _EITHER_ORDER = [f"%{a}{mark}%{b}{mark}%{year}" for mark in "/-" for year in "yY" for a, b in ("dm", "md")]
 _TIMES = (" %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p")
+_CURRENCY = "[$€£¥₹]"
 _DATE_START = re.compile(r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d|[A-Za-z]{3,9} \d")
 
 
@@ -58,7 +60,7 @@ def _nothing(cells: pa.Array) -> pa.Array:
 
 
 def _integer(kind: pa.DataType, cells: pa.Array) -> pa.Array:
-    _require(cells, r"-?\d+")
+    _require(cells, r"-?\d{1,38}")  # Arrow's cast would wrap a longer one
     return cells.cast(kind)
 
 
@@ -76,11 +78,22 @@ def _number(decimal: str, cells: pa.Array) -> pa.Array:
     return pc.replace_substring(pc.replace_substring_regex(cells, group, ""), ",", ".").cast(pa.float64())
 
 
-def _date(pattern: str, kind: pa.DataType, cells: pa.Array) -> pa.Array:
-    if "%Y" in pattern:
-        _require(cells, r".*\b\d{4}.*")  # strptime would take 24 for the year 24
+def _parse_dates(pattern: str, cells: pa.Array, or_null: bool = False) -> pa.Array:
+    """A pattern may give the century of a two-digit year, as in %m/%d/19%y."""
+    if century := re.search(r"(\d\d)%y", pattern):
+        pattern = pattern.replace(century[0], "%y") + "|%C"
+        cells = pc.binary_join_element_wise(cells, century[1], "|")
+    return pc.strptime(cells, pattern, "s", error_is_null=or_null)
+
+
+def _date(pattern: str, kind: pa.DataType, shape: str | None, cells: pa.Array) -> pa.Array:
+    if shape:
+        _require(cells, shape)
     distinct = cells.dictionary_encode()
-    moments = pc.strptime(distinct.dictionary, pattern, "s")
+    moments = _parse_dates(pattern, distinct.dictionary)
+    # strptime takes 50 for 2050. A year that has not come yet may as well be one of the last century.
+    if re.search(r"(?<!\d)%y", pattern) and (pc.max(pc.year(moments)).as_py() or 0) > dt.date.today().year + 1:
+        raise pa.ArrowInvalid("another century")
     # strptime turns 31 February into 3 March.
     rolled = pc.and_(
         pc.less_equal(pc.day(moments), 3),
@@ -91,10 +104,13 @@ def _date(pattern: str, kind: pa.DataType, cells: pa.Array) -> pa.Array:
     return moments.cast(kind).take(distinct.indices)
 
 
-def _date_spelling(pattern: str) -> Spelling:
+def _date_spelling(pattern: str, is_given: bool = False) -> Spelling:
+    # strptime would take 24 for the year 24, and the code 1.2.10 for a date.
+    is_like_code = not is_given and re.match(r"%[dm][-.]%[dm][-.]%y", pattern)
+    shape = r".*\b\d{4}.*" if "%Y" in pattern else r"\d\d.\d\d.*" if is_like_code else None
     has_time = re.search("%[HIMTR]", pattern)
     kind = pa.timestamp("us", "UTC" if "%z" in pattern else None) if has_time else pa.date32()
-    return Spelling(pattern, kind, partial(_date, pattern, kind))
+    return Spelling(pattern, kind, partial(_date, pattern, kind, shape))
 
 
 def _cast_to(name: str, kind: pa.DataType) -> Spelling:
@@ -109,6 +125,10 @@ def _boolean(cells: pa.Array) -> pa.Array:
 NOTHING = Spelling("empty", pa.null(), _nothing)
 TEXT = Spelling("text", pa.string(), lambda cells: cells)
 INTEGERS = [Spelling("integer", kind, partial(_integer, kind)) for kind in (pa.int64(), pa.decimal128(38, 0))]
+# For long IDs that a program wrote as floats. It is tried only once NUMBERS have been found to lose digits.
+POINTED_INTEGER = Spelling(
+    "integer", INTEGERS[1].type, lambda cells: INTEGERS[1].read(pc.replace_substring_regex(cells, r"\.0*$", ""))
+)
 NUMBERS = [Spelling(f"decimal={mark!r}", pa.float64(), partial(_number, mark), mark) for mark in ".,"]
 _ISO_DATES = [
     _cast_to("ISO 8601", kind)
@@ -122,9 +142,14 @@ _ISO_DATES = [
 ]
 
 
-def candidates(example: str | None, decimals: str, date_format: str | None) -> list[Spelling]:
-    """The spellings worth trying for a column that has this value, the narrowest first."""
-    spellings = [NOTHING, *([_date_spelling(date_format)] if date_format else []), *INTEGERS]
+def candidates(cells: pa.Array, decimals: str, date_format: str | None) -> list[Spelling]:
+    """The spellings worth trying for a column that starts with these cells, the narrowest first."""
+    values = cells.drop_null().unique()
+    example = values[0].as_py() if len(values) else None
+    spellings = [NOTHING, *([_date_spelling(date_format, is_given=True)] if date_format else [])]
+    if date_format and 2 * _parse_dates(date_format, values, or_null=True).null_count < len(values):
+        return [*spellings, TEXT]  # the format is meant for this column, and no other reading may take its place
+    spellings += INTEGERS
     spellings += [each for each in NUMBERS if each.decimal and each.decimal in decimals]
     spellings += [Spelling("true or false", pa.bool_(), _boolean)]
     if example is None or _DATE_START.match(example):
@@ -134,6 +159,20 @@ def candidates(example: str | None, decimals: str, date_format: str | None) -> l
             _date_spelling(date + time) for date in (*_DATES, *_EITHER_ORDER) for time in times if not date_format
         ]
     return [*spellings, TEXT]
+
+
+def currency_of(cells: pa.Array) -> str | None:
+    """Return the sign of the first amount of money. An amount in another currency is then no number."""
+    amounts = cells.filter(pc.match_substring_regex(cells, rf"^[-+(]?(?:{_CURRENCY}[-\s]?\d.*|\d.*{_CURRENCY}\)?)$"))
+    found = re.search(_CURRENCY, amounts[0].as_py()) if len(amounts) else None
+    return found[0] if found else None
+
+
+def without_currency(cells: pa.Array, sign: str) -> pa.Array:
+    """As accountants write it, an amount in parentheses is negative."""
+    sign, space = re.escape(sign), r"[\s\x{a0}\x{202f}]?"
+    cells = pc.replace_substring_regex(cells, rf"^\((.*{sign}.*)\)$", r"-\1")
+    return pc.replace_substring_regex(cells, rf"^([-+]?){sign}{space}([-\d.,].*)$|^(.*\d){space}{sign}$", r"\1\2\3")
 
 
 def without_missing(cells: pa.Array, words: Sequence[str]) -> pa.Array:
