@@ -38,21 +38,49 @@ def _edits(generator, step):
     ]
 
 
-@pytest.mark.parametrize("options", [{}, {"weights": "w", "by": "b"}, {"cluster": "firm", "window": 6}], ids=str)
-def test_a_random_history(database, path, options):
-    generator = random.Random(len(options))
-    database.put(FRAME)
+def _define_view(database, scale):
+    """The same stored digits, in another unit."""
+    x = f"CAST(ROUND(x * 1000) AS DECIMAL(9, 0)) * {scale}"
+    database.sql("DROP VIEW IF EXISTS v", f"CREATE VIEW v AS SELECT y, {x} AS x, a, b, w, firm, day FROM t")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"weights": "w", "by": "b"}, {"cluster": "firm", "window": 6}, {"where": "firm >= (SELECT * FROM cutoff)"}],
+    ids=str,
+)
+@pytest.mark.parametrize("table", ["t", "v"])
+def test_a_random_history(database, path, table, options):
+    """The rows change, and so do a view's unit and the table that a condition reads. The window is given once."""
+    generator, options = random.Random(len(options)), dict(options)
+    window, where = options.pop("window", None), options.pop("where", None)
+    database.put(FRAME).put({"firm": [0]}, "cutoff")
     for step in range(16):
-        result = sr.refresh(path, FORMULA, database.source, partition="day", **options)
-        rows = database.sql("SELECT * FROM t")
-        if "window" in options:
-            rows = rows[rows.day.isin(sorted(rows.day.dropna().unique())[-6:])]
-        expected = (sr.fit_by if "by" in options else sr.fit)(
-            FORMULA, rows, **{key: value for key, value in options.items() if key != "window"}
+        _define_view(database, ["1", "0.01", "0.001"][step // 6])
+        once = {"window": None if step else window}
+        result = sr.refresh(
+            path, FORMULA, database.source, table=table, where=where, partition="day", **once, **options
         )
+        rows = database.sql(f"SELECT * FROM {table} WHERE {where or '1 = 1'}").astype({"x": float})
+        if window:
+            rows = rows[rows.day.isin(sorted(rows.day.dropna().unique())[-window:])]
+        expected = (sr.fit_by if "by" in options else sr.fit)(FORMULA, rows, **options)
         assert_fits_agree(result.fit, expected)
         assert_fits_agree(sr.load(path), expected)
-        database.sql(_edits(generator, step)[step % 8])
+        if step % 6 < 5:  # otherwise only the unit changes
+            database.sql(_edits(generator, step)[step % 8])
+        database.sql(f"UPDATE cutoff SET firm = {generator.randrange(8)}")
+
+
+def test_a_random_history_under_lookback(database, path):
+    """The promise is kept: days arrive out of order, some far ahead, and no stored day changes."""
+    generator, days = random.Random(0), [*range(12), 900, 90_000]
+    generator.shuffle(days)
+    frame = FRAME.assign(day=[dt.date(2024, 1, 1) + dt.timedelta(days[at % 14]) for at in range(400)])
+    for count in range(2, 15, 2):
+        rows = frame[frame.id % 14 < count]
+        result = sr.refresh(path, FORMULA, database.put(rows).source, partition="day", lookback=1)
+        assert_fits_agree(result.fit, sr.fit(FORMULA, rows))
 
 
 def test_only_what_changed_is_read(database, path):
@@ -217,6 +245,6 @@ def test_a_change_of_window_is_reported(path):
     assert "Window: the last 3 partitions, 7 to 9" in str(
         sr.refresh(path, FORMULA, FRAME, partition="day", window=3).fit
     )
-    result = sr.refresh(path, FORMULA, FRAME, partition="day")
+    result = sr.refresh(path, FORMULA, FRAME, partition="day", window="all")
     assert (result.fit.n, result.changes.window) == (400, (3, None))
     assert "changed from 3 to all" in str(result.changes)

@@ -4,13 +4,17 @@ import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 from streamreg.api.options import FitOptions, Reading, scanning, spec_of
 from streamreg.errors import ModelFileError, UsageError
+from streamreg.formula.design import Design
+from streamreg.formula.keys import split_keys
 from streamreg.formula.spec import Spec
+from streamreg.locations import Frame, locate, model_path
+from streamreg.names import Names
 from streamreg.refreshing.changes import Changes
-from streamreg.refreshing.refresh import Stored, refreshed
+from streamreg.refreshing.refresh import Stored, refresh_model
 from streamreg.results.fit import Fit, GroupedFit, wrap
 from streamreg.scan.execution import require_count
 from streamreg.scan.scan import Scan
@@ -50,13 +54,25 @@ def _check_same_request(path: str, stored: Stored, spec: Spec, selection: str) -
         raise ModelFileError(f"{path} and this run differ in {difference}. Give the file's options. {_REBUILD}")
 
 
+def _version_1_design(stored: Stored | None, spec: Spec) -> Design | None:
+    """A model of format version 1 is refreshed with the meaning that it was saved with.
+
+    Not so where that was to cluster on the sum of two keys, which nobody meant. The run then says that options differ.
+    """
+    design = stored.model.design if stored else None
+    if design is None or design.declared is not None or design.spec.difference(spec):
+        return None
+    columns = Names(list(design.inputs))
+    return design if all(len(split_keys(written, columns)) == 1 for written in spec.cluster) else None
+
+
 def refresh(
     path: str | os.PathLike[str],
     formula: str,
     source: Any,
     *,
     partition: str | None = None,
-    window: int | None = None,
+    window: int | Literal["all"] | None = None,
     lookback: int | None = None,
     rebuild: bool = False,
     by: str | Sequence[str] | None = None,
@@ -65,16 +81,17 @@ def refresh(
     """Build the model at `path`, or bring it up to date, so that it equals a fresh fit of the source as it is now.
 
     partition: a column or an expression; a timestamp goes by UTC day. Without it, each file is a partition.
-    window: fit only the last so many partitions. The file keeps the older ones.
+    window: fit only the last so many partitions, in this run and in later ones, until it is given as "all".
+        The file keeps the older ones.
     lookback: a promise that only the newest stored partition and so many before it can change.
     The other options are those of `fit`.
     """
-    path, reading = os.path.expanduser(path), Reading.of(options, FitOptions)
+    path, reading = model_path(path), Reading.of(options, FitOptions)
     spec = spec_of(formula, options, by=by, partition=partition)
     spec.check_with("refresh")
-    require_count("window", window)
+    require_count("window", None if window == "all" else window)
     require_count("lookback", lookback, 0)
-    if type(source).__module__.startswith("pyspark"):
+    if isinstance(location := locate(source), Frame) and location.library == "pyspark":
         raise UsageError(
             "refresh cannot be combined with Spark. Fit each new shard there and use sr.merge, or refresh from the "
             "files."
@@ -86,13 +103,17 @@ def refresh(
     if exists and rebuild:
         saved.require_model_file(path)
     before = _load(path) if exists and not rebuild else None
+    if window is None:
+        kept_window = before.history.window if before else None
+    else:
+        kept_window = None if window == "all" else int(window)
 
     def update(scan: Scan) -> tuple[Stored, Changes]:
         if before is not None:
             _check_same_request(path, before, scan.design.spec, selection)
-        return refreshed(scan, before, selection, window, lookback)
+        return refresh_model(scan, before, selection, kept_window, lookback)
 
-    after, changes = scanning(source, spec, reading, update, output=path)
-    if before is None or after.model is not before.model:
+    after, changes = scanning(source, spec, reading, update, output=path, version_1=_version_1_design(before, spec))
+    if after is not before:
         saved.save(path, after.model, after.history)
     return Refresh(wrap(after.model, after.history), changes)

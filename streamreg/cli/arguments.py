@@ -32,6 +32,10 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {redact(message)}. See `{self.prog} --help`.\n")
 
 
+def _window(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
 def _rows(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("which rows")
     group.add_argument("--table", help="may be schema.table; not needed where there is only one")
@@ -127,8 +131,7 @@ def _scoring(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--if-exists",
         choices=["error", "replace", "append"],
-        default="error",
-        help="for a table or view (default error)",
+        help="by default a table or view that exists is an error, and so is a file other than earlier predictions",
     )
 
 
@@ -195,7 +198,9 @@ def build_parser() -> argparse.ArgumentParser:
     group.add_argument(
         "--partition", metavar="COLUMN", help="a column or an expression; a timestamp goes by day; default: each file"
     )
-    group.add_argument("--window", type=int, metavar="N", help="fit only the last N partitions")
+    group.add_argument(
+        "--window", type=_window, metavar="N", help="fit only the last N partitions, from now on; `all` undoes it"
+    )
     group.add_argument(
         "--lookback",
         type=int,

@@ -1,23 +1,28 @@
 """One run of a refresh: survey the source, replace the statistics that are stale, solve, save."""
 
 import datetime as dt
+import hashlib
 import os
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from streamreg.arrays import from_values, take, texts
 from streamreg.errors import DataError
+from streamreg.formula.design import Design
+from streamreg.formula.kinds import Kind
 from streamreg.models.fitting import fit_model
 from streamreg.models.history import History
 from streamreg.models.linear import from_moments
 from streamreg.models.model import Model
 from streamreg.refreshing.changes import Changes, coefficient_moves, reference_changes
-from streamreg.refreshing.units import Survey, survey_files, survey_partitions, within
+from streamreg.refreshing.lookback import final_partitions, lost_rows, partitions_to_keep
+from streamreg.refreshing.units import Survey, partitions_present, survey_files, survey_partitions, within
 from streamreg.scan.scan import Scan
 from streamreg.stats.levels import Levels
-from streamreg.stats.moments import Moments, merge
+from streamreg.stats.moments import COUNT, Moments, merge
 from streamreg.stats.rows import Rows
 
 _SAME = 1e-11  # the difference, relative to the columns' lengths, up to which sums that were made twice agree
@@ -81,77 +86,126 @@ def windowed_scan(scan: Scan, history: History) -> Scan:
     return scan.viewed(view, scan.groups[1:])
 
 
-def _updated(
-    scan: Scan, survey: Survey, old: History | None, stored: dict[Any, str | None], template: dict[str, Any]
-) -> tuple[History, list[Any]]:
-    """The new history, and the units that changed."""
-    reread = {
-        unit
-        for unit, fingerprint in survey.fingerprints.items()
-        if fingerprint is None or fingerprint != stored.get(unit)
-    }
-    reread |= set(survey.fresh.groups[0].to_pylist() if survey.fresh is not None else ())
-    fingerprints = {**{unit: stored[unit] for unit in stored if unit in survey.unchecked}, **survey.fingerprints}
-    parts = [] if old is None else [_of_units(old.moments, set(fingerprints) - reread)]
+def _changed(survey: Survey, old: History | None, stored: dict[Any, str | None]) -> set[Any]:
+    """Return the stored units that are different now."""
+    known = [unit for unit in survey.fingerprints if unit in stored]
+    changed = {unit for unit in known if stored[unit] and survey.fingerprints[unit] not in (None, stored[unit])}
+    blind = {unit for unit in known if None in (stored[unit], survey.fingerprints[unit])}
+    if old is not None and survey.fresh is not None and blind:
+        changed |= _differing(_of_units(old.moments, blind), _of_units(survey.fresh, blind))
+    return changed
+
+
+def _without(survey: Survey, kept: list[Any]) -> Survey:
+    """Return the survey as if these units had not been looked at."""
+    unchecked = frozenset(kept)
+    others = {unit: each for unit, each in survey.fingerprints.items() if unit not in unchecked}
+    return Survey(others, survey.fresh and _of_units(survey.fresh, set(others)), unchecked)
+
+
+def _statistics(survey: Survey, old: History | None, stored: dict[Any, str | None]) -> Moments:
+    """Return the stored statistics that still hold, with the fresh ones."""
+    valid = {unit for unit, each in survey.fingerprints.items() if each is not None and each == stored.get(unit)}
+    valid -= set(survey.fresh.groups[0].to_pylist() if survey.fresh is not None else ())
+    parts = [] if old is None else [_of_units(old.moments, valid | survey.unchecked)]
     parts += [] if survey.fresh is None else [survey.fresh]
     if not parts:
         raise DataError("There are no rows to fit. Check the source, `where` and the weights.")
-    known = [unit for unit in survey.fingerprints if unit in stored]
-    changed = {unit for unit in known if stored[unit] and survey.fingerprints[unit] not in (None, stored[unit])}
-    if (
-        old is not None
-        and survey.fresh is not None
-        and (blind := {unit for unit in known if None in (stored[unit], survey.fingerprints[unit])})
-    ):
-        changed |= _differing(_of_units(old.moments, blind), _of_units(survey.fresh, blind))
-    units = from_values(list(fingerprints), survey.unit_type)
-    history = History(
-        scan.design, merge(parts), units=units, fingerprints=texts(list(fingerprints.values())), **template
-    )
-    return history, list(changed)
+    return merge(parts)
+
+
+def _can_reuse(old: Design, new: Design, has_final: bool) -> bool:
+    """Whether the stored sums are those of the new design. If `.` gained a column or one changed type, they are not."""
+
+    def kinds(design: Design) -> list[tuple[str, Kind]]:
+        alike = {Kind.ZONED: Kind.TIMESTAMP} if old.declared is None else {}  # version 1 read MySQL's as plain
+        # Final partitions may be all that is left of their rows, and the type of a number does not change its sums.
+        return [
+            (name, Kind.FLOAT if has_final and kind.is_number and name not in new.key_inputs else alike.get(kind, kind))
+            for name, kind in design.inputs.items()
+        ]
+
+    return (kinds(old), old.atoms, old.keys, old.groups) == (kinds(new), new.atoms, new.keys, new.groups)
+
+
+def _needs_rows(design: Design) -> bool:
+    """Whether the fit needs more than the sums, so that the window is read again after any change."""
+    return bool(design.spec.is_robust or design.spec.smearing or design.effects)
+
+
+def _solve(scan: Scan, history: History, unchecked: frozenset[Any]) -> Model:
+    if not _needs_rows(scan.design):
+        return replace(from_moments(scan.design, history.current()), strategy="refresh")
+    model = fit_model(windowed_scan(scan, history))
+    rows = model.moments.tally[COUNT].sum() + np.sum(model.figures.get("n_singletons", 0))
+    if unchecked and rows < history.current().tally[COUNT].sum():
+        window = history.partitions if history.windowed is None else history.windowed
+        absent = unchecked - partitions_present(scan)
+        if lost := [each for each in window.to_pylist() if each in absent]:
+            raise lost_rows(lost, "robust errors, smearing and fixed effects need every row of the window again")
+    return model
 
 
 def _in_order(units: Any) -> list[Any]:
     return sorted(units, key=lambda unit: (unit is None, unit if unit is not None else 0))
 
 
-def refreshed(
+def refresh_model(
     scan: Scan, before: Stored | None, selection: str, window: int | None, lookback: int | None
 ) -> tuple[Stored, Changes]:
-    design, run_at = scan.design, dt.datetime.now(dt.UTC)
-    by_file = scan.source.of_files(scan.source.files) is not None
-    # If columns were added to `.` or changed type, no stored sum can be used.
-    if before is not None and (
-        list(before.model.design.inputs.items()) != list(design.inputs.items()) or before.history.by_file != by_file
+    """Bring a stored model up to date, or build one. What is returned is `before` itself if nothing has changed."""
+    task = partial(_refresh, before, selection, window, lookback)
+    return scan.with_same_rows(task) if scan.source.is_one_time and _needs_rows(scan.design) else task(scan)
+
+
+def _refresh(
+    before: Stored | None, selection: str, window: int | None, lookback: int | None, scan: Scan
+) -> tuple[Stored, Changes]:
+    design, source, run_at = scan.design, scan.source, dt.datetime.now(dt.UTC)
+    by_file = source.of_files(source.files) is not None
+    final = final_partitions(before.history if before else None, None if by_file else lookback)
+    if before is not None and not (
+        before.history.by_file == by_file and _can_reuse(before.model.design, design, bool(final))
     ):
         before = None
     old, previous = (None, None) if before is None else (before.history, before.model)
-    stored = {} if old is None else dict(zip(old.units.to_pylist(), old.fingerprints.to_pylist(), strict=True))
-    survey = survey_files(scan, stored) if by_file else survey_partitions(scan, stored, old, lookback)
-    history, changed = _updated(
-        scan, survey, old, stored, {"by_file": by_file, "selection": selection, "window": window}
-    )
-    added, removed = set(survey.fingerprints) - set(stored), set(stored) - set(survey.fingerprints) - survey.unchecked
+    # A digest, because an address is not to be stored.
+    identity = None if (known := source.identity()) is None else hashlib.sha256(repr(known).encode()).hexdigest()
+    reading = source.reading(scan.request())
 
-    is_certain = None not in survey.fingerprints.values()
-    if before is not None and is_certain and survey.fresh is None and not removed and window == before.history.window:
-        model = before.model
-    elif design.spec.is_robust or design.spec.smearing or design.effects:
-        model = fit_model(windowed_scan(scan, history))
+    stored = {} if old is None else dict(zip(old.units.to_pylist(), old.fingerprints.to_pylist(), strict=True))
+    if old is not None and old.reading != reading:
+        stored = dict.fromkeys(stored)
+    is_same_source = old is not None and identity is not None and (old.source, old.reading) == (identity, reading)
+    survey = survey_files(scan, stored) if by_file else survey_partitions(scan, stored, final * is_same_source)
+    changed = _changed(survey, old, stored)
+    if old is None and (lost := [each for each in final if each not in survey.fingerprints]):
+        raise lost_rows(lost, "their sums no longer serve, since a column has been added or has changed type")
+    if old is not None and final and not is_same_source:
+        is_other = old.source is not None and (old.source, old.reading) != (identity, reading)
+        kept = partitions_to_keep(old, final, survey.fresh, changed, set(survey.fingerprints), is_other)
+        survey, changed = _without(survey, kept), changed.difference(kept)
+
+    fingerprints = {**{unit: stored[unit] for unit in stored if unit in survey.unchecked}, **survey.fingerprints}
+    moments, digests = _statistics(survey, old, stored), texts(list(fingerprints.values()))
+    units = from_values(list(fingerprints), moments.groups[0].type)
+    history = History(design, moments, by_file, units, digests, selection, window, identity, reading)
+    is_unchanged = old is not None and survey.fresh is None and (stored, old.window) == (fingerprints, window)
+    if before is not None and is_unchanged and before.model.design.declared == design.declared:
+        after = before if before.history.source == identity else Stored(before.model, history)
     else:
-        model = replace(from_moments(design, history.current()), strategy="refresh")
-    if previous is not None and model is not previous:
-        model = replace(model, origins=previous.origins)
-    references = reference_changes(previous, model)
-    moves = coefficient_moves(previous, model, bool(references))
-    return Stored(model, history), Changes(
-        _in_order(added),
-        _in_order(changed),
-        _in_order(removed),
-        scan.executor.count.rows,
-        before is None,
-        run_at,
-        moves,
-        references,
-        (window if old is None else old.window, window),
+        model = _solve(scan, history, survey.unchecked)
+        after = Stored(model if previous is None else replace(model, origins=previous.origins), history)
+
+    references = reference_changes(previous, after.model)
+    return after, Changes(
+        added=_in_order(set(fingerprints) - set(stored)),
+        changed=_in_order(changed),
+        removed=_in_order(set(stored) - set(fingerprints)),
+        rows_read=scan.executor.count.rows,
+        rebuilt=before is None,
+        run_at=run_at,
+        moves=coefficient_moves(previous, after.model, bool(references)),
+        references=references,
+        window=(window if old is None else old.window, window),
     )

@@ -2,6 +2,7 @@
 
 import os
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,11 +13,11 @@ import pyarrow as pa
 
 from streamreg.arrays import texts, to_arrow
 from streamreg.errors import SourceError, UsageError
-from streamreg.formula.expr import Call, Column
-from streamreg.formula.functions import DAY
-from streamreg.formula.kinds import Kind
+from streamreg.formula.expr import label
+from streamreg.formula.key_check import check_key
 from streamreg.models import linear
-from streamreg.models.history import History, history_layout
+from streamreg.models.history import history_layout, rows_by_unit
+from streamreg.refreshing import conditions
 from streamreg.scan.in_database import Bound
 from streamreg.scan.planner import plan
 from streamreg.scan.scan import Scan
@@ -25,7 +26,6 @@ from streamreg.sources.table import SqlTable
 from streamreg.stats.moments import Moments
 
 _FOOTER_BYTES = 4096
-_MOST_LISTED = 2000  # partitions that one condition names
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,6 @@ class Survey:
     """What was looked at this time. A fingerprint is None where the unit was read instead of checked."""
 
     fingerprints: dict[Any, str | None]
-    unit_type: pa.DataType
     fresh: Moments | None  # of the units that were read
     unchecked: frozenset[Any] = frozenset()  # stored units that are taken on trust
 
@@ -52,8 +51,6 @@ class _LabelledFiles(Source):
                 index = to_arrow(np.zeros(batch.num_rows, np.int8))
                 yield batch.append_column("", pa.DictionaryArray.from_arrays(index, name, safe=False))
 
-        if not self.cheap_to_read:
-            self._source.parts(request)  # CSV settles its spellings over the whole set
         alone = replace(request, threads=max(1, request.threads // len(self.files)))
         sources = ((path, self._source.of_files((path,))) for path in self.files)
         return [labelled(path, part) for path, source in sources if source for part in source.parts(alone)]
@@ -88,98 +85,88 @@ def _measured(scan: Scan) -> Moments:
 
 
 def survey_files(scan: Scan, stored: dict[Any, str | None]) -> Survey:
+    """A condition may read the clock or other data, so which rows pass it is part of a file's fingerprint."""
     # Taken before reading, so that a file that changes meanwhile is read again next time.
-    paths = {os.path.abspath(path): path for path in scan.source.files}
+    source, request = scan.source, scan.request()
+    selections = source.selections(request)
+    names = {path: os.path.abspath(path) for path in source.files}
     fingerprints: dict[Any, str | None] = {
-        name: _file_fingerprint(name) if scan.source.repeatable else None for name in paths
+        name: _file_fingerprint(name) + selections.get(path, "") for path, name in names.items()
     }
-    stale = [
-        path for name, path in paths.items() if fingerprints[name] is None or stored.get(name) != fingerprints[name]
-    ]
-    fresh = (
-        _measured(replace(scan.over(_LabelledFiles(scan.source, stale)), groups=[None, *scan.groups]))
-        if stale
-        else None
-    )
-    return Survey(fingerprints, pa.string(), fresh)
-
-
-def _from(bound: Bound, first: Any) -> str:
-    """The partitions from `first` on, as a test that the database can answer from an index or from block ranges."""
-    compiler, partition = bound.compiler, bound.scan.design.groups[0]
-    dialect = compiler.dialect
-    if (
-        isinstance(partition, Call)
-        and partition.name == DAY
-        and dialect.name != "sqlite"
-        and isinstance(column := partition.args[0], Column)
-    ):
-        moment = f"{first} 00:00:00{'+00' if compiler.kind(column.name) == Kind.ZONED else ''}"
-        return f"{compiler.column(column.name)} >= {dialect.text(moment)}"
-    return f"{compiler.key(partition)} >= {compiler.key_literal(partition, first)}"
-
-
-def among(bound: Bound, partitions: Sequence[Any]) -> str:
-    compiler, partition = bound.compiler, bound.scan.design.groups[0]
-    values = [value for value in partitions if value is not None]
-    tests = [f"{compiler.key(partition)} IS NULL"] if len(values) < len(partitions) else []
-    if values:
-        listed = ", ".join(compiler.key_literal(partition, value) for value in values)
-        tests.append(f"({_from(bound, min(values))} AND {compiler.key(partition)} IN ({listed}))")
-    return " OR ".join(tests) or "1 = 0"
+    stale = tuple(path for path, name in names.items() if stored.get(name) != fingerprints[name])
+    if not stale or (read := source.of_files(stale)) is None:
+        return Survey(fingerprints, None)
+    fresh = _measured(replace(scan.over(_LabelledFiles(source, stale)), groups=[None, *scan.groups]))
+    fingerprints |= {names[path]: None for path, now in read.selections(request).items() if now != selections[path]}
+    return Survey(fingerprints, fresh)
 
 
 @contextmanager
 def _restricted(table: SqlTable, condition: str | None) -> Iterator[None]:
-    table.restriction = condition
+    before, table.restriction = table.restriction, condition
     try:
         yield
     finally:
-        table.restriction = None
+        table.restriction = before
 
 
 def _read_whole(scan: Scan, unchecked: frozenset[Any] = frozenset()) -> Survey:
     fresh = _measured(scan)
-    return Survey(dict.fromkeys(fresh.groups[0].to_pylist()), fresh.groups[0].type, fresh, unchecked)
+    check_key(label(scan.design.groups[0]), fresh.groups[0])
+    return Survey(dict.fromkeys(fresh.groups[0].to_pylist()), fresh, unchecked)
 
 
-def survey_partitions(
-    scan: Scan, stored: dict[Any, str | None], history: History | None, lookback: int | None
-) -> Survey:
+def _fingerprints(bound: Bound) -> dict[Any, str | None]:
+    found = bound.fingerprints(partition := bound.scan.design.groups[0])
+    check_key(label(partition), found["partition"].combine_chunks())
+    return {row["partition"]: f"{row['rows']:.0f}:{row['hash']}" for row in found.to_pylist()}
+
+
+def _has_counts(scan: Scan, fresh: Moments, fingerprints: dict[Any, str | None]) -> bool:
+    """Whether each partition was read with the rows that its fingerprint counts. Weights hide that number."""
+    if scan.design.weights or scan.design.frequency:
+        return True
+    counted = {unit: int(each.partition(":")[0]) for unit, each in fingerprints.items() if each}
+    return rows_by_unit(fresh) == Counter(counted)
+
+
+def survey_partitions(scan: Scan, stored: dict[Any, str | None], skipped: list[Any]) -> Survey:
+    """Check every partition of a table but those that are `skipped`. Any other source is read whole."""
     table = scan.source
     if not scan.design.spec.partition:
         raise UsageError(
             "refresh needs `partition`, a column or expression such as day, unless the source is a set of Parquet or "
             "CSV files."
         )
-    if not (isinstance(table, SqlTable) and table.database.dialect.tested):
+    if not (isinstance(table, SqlTable) and table.database.dialect.tested) or table.is_one_time:
         return _read_whole(scan)
-    bound, partition = Bound(scan, table), scan.design.groups[0]
-    recent, unchecked = None, frozenset[Any]()
-    if history is not None and lookback is not None and (older := history.partitions.to_pylist()[: -lookback - 1]):
-        first = history.partitions[len(older)].as_py()
-        nullable = partition.args[0] if isinstance(partition, Call) and partition.name == DAY else None
-        is_null = (
-            bound.compiler.column(nullable.name) if isinstance(nullable, Column) else bound.compiler.key(partition)
-        )
-        recent, unchecked = f"{_from(bound, first)} OR {is_null} IS NULL", frozenset(older)
-    with _restricted(table, recent):
+    bound, unchecked = Bound(scan, table), frozenset(skipped)
+    with _restricted(table, conditions.all_but(bound, skipped) if skipped else None):
         # With no snapshot, a fingerprint could describe other rows than those that are read after it.
         if table.database.dialect.row_hash is None or not table.database.has_snapshot:
             return _read_whole(scan, unchecked)
-        found = bound.fingerprints(partition)
-        fingerprints: dict[Any, str | None] = {
-            row["partition"]: f"{row['rows']:.0f}:{row['hash']}" for row in found.to_pylist()
-        }
-        stale = [unit for unit, fingerprint in fingerprints.items() if stored.get(unit) != fingerprint]
-        if len(stale) > _MOST_LISTED:
-            stale = list(fingerprints)
-        table.restriction = recent if len(stale) == len(fingerprints) else among(bound, stale)
-        return Survey(fingerprints, found["partition"].type, _measured(scan) if stale else None, unchecked)
+        fingerprints = _fingerprints(bound)
+        stale = {unit: each for unit, each in fingerprints.items() if stored.get(unit) != each}
+        if not stale:
+            return Survey(fingerprints, None, unchecked)
+        is_most = len(stale) == len(fingerprints) or len(stale) > conditions.MOST_LISTED
+        with _restricted(table, table.restriction if is_most else conditions.among(bound, list(stale))):
+            fresh = _measured(scan)
+            read = fingerprints if is_most else stale
+            if table.repeatable or (_has_counts(scan, fresh, read) and _fingerprints(bound) == read):
+                return Survey(fingerprints, fresh, unchecked)
+        # The user's SQL gives other rows each time, so partitions from separate runs of it would not make one table.
+        return _read_whole(scan.over(table), unchecked)
+
+
+def partitions_present(scan: Scan) -> set[Any]:
+    return set(_read_whole(scan.over(scan.source)).fingerprints)
 
 
 def within(scan: Scan, partitions: pa.Array) -> None:
     """Let a database skip the other partitions."""
     table = scan.source
     if isinstance(table, SqlTable) and table.database.dialect.tested and len(partitions):
-        table.restriction = _from(Bound(scan, table), partitions[0].as_py())
+        bound, values = Bound(scan, table), partitions.to_pylist()
+        is_by_value = not scan.design.order_of(scan.design.groups[0])
+        table.restriction = conditions.from_on(bound, values[0]) if is_by_value else conditions.among(bound, values)
