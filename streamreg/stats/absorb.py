@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from functools import cached_property
+from itertools import combinations, takewhile
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from streamreg.stats.index import positions_by
 
 _TOLERANCE = 1e-12  # of the residual, for columns of length one
 _MOST_PROBES = 1024
+_PATIENCE = 100  # iterations after which factoring the system is likely to be the shorter way
 
 
 @dataclass(frozen=True)
@@ -74,16 +76,61 @@ class Absorber:
 
         return _total(self._each(apply))
 
+    @cached_property
+    def _inverse(self) -> Callable[[Array], Array] | None:
+        """Factor the system that is left once the first effect is eliminated, if it is sparse enough."""
+        from streamreg.stats.preconditioner import MOST_ENTRIES, factorize
+
+        sizes, pairs = self._sizes, list(combinations(range(len(self._sizes)), 2))
+        links = {pair: scipy.sparse.csr_array((sizes[pair[0]], sizes[pair[1]])) for pair in pairs}
+        for edges in self._chunks():
+            for a, b in pairs:
+                links[a, b] += scipy.sparse.csr_array(
+                    (edges.weight, (edges.levels[a], edges.levels[b])), links[a, b].shape
+                )
+            if sum(each.nnz for each in links.values()) > MOST_ENTRIES:
+                return None
+        links |= {(b, a): each.T for (a, b), each in links.items()}
+        links |= {(at, at): scipy.sparse.diags_array(each[:, 0]) for at, each in self._split(self._rest).items()}
+        rest = scipy.sparse.block_array([[links[a, b] for b in self._others] for a in self._others])
+        return factorize(self._first[:, 0], scipy.sparse.hstack([links[0, at] for at in self._others], "csr"), rest)
+
     def _iterate(self, target: Array) -> tuple[Array, Array, Array]:
         """Solve the system that is left once the first effect is eliminated: the solution, its image, the residual."""
-        solution, image = np.zeros_like(target), np.zeros((self._sizes[0], target.shape[1]))
-        residual = target.copy()
-        direction = residual / self._rest
-        size = np.einsum("ij,ij->j", residual, direction)
+        state = np.zeros_like(target), np.zeros((self._sizes[0], target.shape[1])), target.copy()
+
+        def by_diagonal(residual: Array) -> Array:
+            return residual / self._rest
+
+        def is_slow(step: int) -> bool:
+            return step == _PATIENCE and self._inverse is not None
+
         most = 1000 + 4 * len(target)
-        for _ in range(most):
-            if not (moving := size > _TOLERANCE**2).any():
-                return solution, image, residual
+        if self._descend(*state, by_diagonal, takewhile(lambda step: not is_slow(step), range(most))):
+            return state
+        if self._inverse is not None and self._descend(*state, self._inverse, range(most)):
+            return state
+        raise ConvergenceError(
+            "The fixed effects did not converge. They are connected too weakly, or the weights differ too much; "
+            "absorb fewer effects, or enter the smaller ones with C()."
+        )
+
+    def _descend(
+        self,
+        solution: Array,
+        image: Array,
+        residual: Array,
+        precondition: Callable[[Array], Array],
+        steps: Iterable[int],
+    ) -> bool:
+        """Improve the three in place by conjugate gradients, and return whether they have converged."""
+        direction, size = np.zeros_like(residual), np.ones(residual.shape[1])
+        for _ in steps:
+            if not (moving := np.einsum("ij,ij->j", residual, residual / self._rest) > _TOLERANCE**2).any():
+                return True
+            guess = precondition(residual)
+            previous, size = size, np.einsum("ij,ij->j", residual, guess)
+            direction = guess + direction * np.where(moving, size / np.where(moving, previous, 1), 0)
             through = self._to_first(direction) / self._first
             change = self._rest * direction + self._to_rest(-through, direction)
             curvature = np.einsum("ij,ij->j", direction, change)
@@ -93,12 +140,7 @@ class Absorber:
             solution += step * direction
             image += np.multiply(through, step, out=through)
             residual -= step * change
-            previous, size = size, np.einsum("ij,ij->j", residual, residual / self._rest)
-            direction = residual / self._rest + direction * np.where(moving, size / np.where(moving, previous, 1), 0)
-        raise ConvergenceError(
-            "The fixed effects did not converge. They are connected too weakly, or the weights differ too much; "
-            "absorb fewer effects, or enter the smaller ones with C()."
-        )
+        return False
 
     def solve(self, sums: list[Array]) -> tuple[list[Array], list[Array]]:
         """From each level's sums (levels, columns) of columns of length one at most, the effects that fit them.
