@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Unpack
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from streamreg.api.options import Reading, ReadOptions
 from streamreg.errors import SourceError, StreamregWarning, UsageError
+from streamreg.formula.declared import order_of, with_order
 from streamreg.formula.kinds import kinds_of
 from streamreg.formula.spec import name_tuple
 from streamreg.locations import holds_connection, locate
@@ -18,7 +19,7 @@ from streamreg.models.prediction import Binding, Predictor, Wish
 from streamreg.names import Names
 from streamreg.results.fit import Fitted, model_of
 from streamreg.scan.progress import Progress
-from streamreg.scan.workers import coalesced, in_order
+from streamreg.scan.workers import coalesced, in_order, in_rounds
 from streamreg.sources.base import Batches, Request, RestartError, Source, Wanted, restarting
 from streamreg.sources.opening import open_source
 from streamreg.sources.spool import Spool
@@ -54,6 +55,12 @@ class _Scorer:
         return pa.RecordBatch.from_arrays([*passing, *self.predictor.predict(batch)], schema=self.schema)
 
 
+def _passing(field: pa.Field) -> pa.Field:
+    """Of what a source notes about a column, only the order of its levels is of use to others."""
+    plain = pa.field(field.name, field.type)
+    return with_order(plain, order) if (order := order_of(field)) else plain
+
+
 def _prepared(wish: Wish, source: Source, keep: str | Sequence[str] | None) -> tuple[_Scorer, list[str]]:
     binding, kept = bound_to(wish, source.schema, keep)
     kept = [*kept, *(name for name in source.index_columns if name not in kept)]
@@ -63,14 +70,13 @@ def _prepared(wish: Wish, source: Source, keep: str | Sequence[str] | None) -> t
     ] or source.schema.names[:1]
     predictor = Predictor(wish, binding)
     fields = list(source.schema) if keep is None else [source.schema.field(name) for name in kept]
-    return _Scorer(
-        predictor, pa.schema([*(pa.field(each.name, each.type) for each in fields), *predictor.fields()]), len(kept)
-    ), columns
+    return _Scorer(predictor, pa.schema([*map(_passing, fields), *predictor.fields()]), len(kept)), columns
 
 
 def predictions(
-    wish: Wish, source: Source, reading: Reading, keep: str | Sequence[str] | None
-) -> tuple[pa.Schema, Batches]:
+    wish: Wish, source: Source, reading: Reading, keep: str | Sequence[str] | None, is_users: bool = False
+) -> tuple[pa.Schema, Generator[pa.RecordBatch, None, None]]:
+    """Return the schema and the batches. If it `is_users` to read them, they may stop at any point."""
     execution = reading.execution
     wish.bound(kinds_of(source.schema))  # a missing column is refused before the types are settled
 
@@ -84,11 +90,11 @@ def predictions(
 
     scorer, request, part = restarting(start)
 
-    def batches() -> Batches:
+    def batches() -> Generator[pa.RecordBatch, None, None]:
         unscored = 0
         with Progress(execution.progress, "predicting", source.rows) as progress:
             try:
-                for batch in in_order(
+                for batch in (in_rounds if is_users else in_order)(
                     scorer, coalesced(part, 0 if execution.batch_rows else request.batch_rows // 4), request.threads
                 ):
                     unscored += batch.column(scorer.kept).null_count
@@ -148,7 +154,7 @@ def predict(
             if opened.is_distributed:
                 yield _on_spark(wish, opened, keep)
                 return
-            schema, batches = predictions(wish, opened, reading, keep)
+            schema, batches = predictions(wish, opened, reading, keep, is_users=True)
             schema = _with_pandas_index(schema, opened.pandas_metadata)
             # A reader cannot tell when its user is done, so their connection is read to the end at once.
             if not holds_connection(locate(source)):

@@ -94,7 +94,9 @@ def write_predictions(
         with closing(open_for(wish, source, reading)) as opened:
             require_local(opened)
             guard_file(path, Predictions(opened.schema.names, prefix), if_exists, opened, source)
-            files.write_file(path, writer, *predictions(wish, opened, reading, keep))
+            schema, batches = predictions(wish, opened, reading, keep)
+            with closing(batches):
+                files.write_file(path, writer, schema, batches)
         return
     name, if_exists = split_name(output_table), if_exists or "error"
     with _existing_sink(output) as sink:
@@ -106,7 +108,8 @@ def write_predictions(
         require_local(opened)
         guard_table(target, kind := Predictions(opened.schema.names, prefix), opened)
         schema, batches = predictions(wish, opened, reading, keep)
-        spool = Spool(batches)
+        with closing(batches):
+            spool = Spool(batches)
     with open_sink(output) as sink:
         sink.write([Delivery(name, kind, schema, spool.read)], if_exists)
 

@@ -134,3 +134,18 @@ def in_order(function: Callable[[Item], Result], items: Iterable[Item], threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def in_rounds(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """`in_order` for a reader that may be left half read: between results nothing runs, and BLAS is as it was."""
+    items = iter(items)
+    waiting = list(islice(items, threads))
+    with ThreadPoolExecutor(threads, "streamreg") as pool:
+        while waiting:
+            with one_blas_thread():
+                running = [pool.submit(function, item) for item in waiting]
+                try:
+                    waiting = list(islice(items, threads))
+                finally:
+                    wait(running)
+            yield from (future.result() for future in running)

@@ -22,6 +22,8 @@ def plain_column(column: pa.Field, array: pa.Array, wanted: Wanted) -> pa.Array:
 def plain_field(column: pa.Field, chunks: Iterable[pa.Array], wanted: Wanted) -> pa.Field:
     """Describe what `plain_column` gives. The chunks are looked at only for the order of a dictionary."""
     kind = LABELS if has_labels(column, wanted) else plain(pa.nulls(0, column.type)).type
+    if order := order_of(column):  # the column comes from earlier predictions
+        return with_order(pa.field(column.name, kind), order)
     if not is_ordered(column):
         return pa.field(column.name, kind)
     dictionaries = (plain_column(column, chunk, wanted).dictionary for chunk in chunks)
