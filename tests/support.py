@@ -170,3 +170,9 @@ def digits(found, expected):
     found, expected = np.array(list(found), float), np.array(list(expected), float)
     error = np.abs(found - expected) / np.where(expected == 0, 1, np.abs(expected))
     return float(-np.log10(max(np.nan_to_num(error, nan=1).max(), 1e-15)))
+
+
+def clipped(covariance):
+    """With negative eigenvalues set to zero, as fixest repairs a two-way clustered covariance."""
+    values, vectors = np.linalg.eigh(covariance)
+    return (vectors * np.maximum(values, 0)) @ vectors.T

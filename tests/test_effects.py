@@ -10,7 +10,7 @@ from pytest import approx
 import streamreg as sr
 from streamreg.models import effect_scan
 from streamreg.stats import absorb
-from tests.support import assert_fits_agree, assert_matches, sample
+from tests.support import assert_fits_agree, assert_matches, clipped, sample
 
 FRAME = sample().assign(region=lambda rows: rows.firm // 4)
 
@@ -31,7 +31,8 @@ def test_against_pyfixest(formula, cluster, weights):
     ours = {} if cluster is None else {"vcov": "HC1"} if cluster == "hetero" else {"cluster": cluster.split("+")}
     fit = sr.fit(formula, FRAME, weights=weights, batch_rows=200, **ours)
     oracle = feols(formula, FRAME, {"CRV1": cluster} if "cluster" in ours else cluster or "iid", weights=weights)
-    assert_matches(fit, oracle.coef(), oracle.se())
+    errors = pd.Series(np.sqrt(np.diagonal(clipped(oracle._vcov))), oracle.coef().index)
+    assert_matches(fit, oracle.coef(), errors)
     if "~ z" not in formula:
         assert [fit.r2, fit.r2_within, fit.adj_r2] == approx([oracle._r2, oracle._r2_within, oracle._adj_r2])
 

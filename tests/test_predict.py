@@ -73,18 +73,19 @@ def test_levels_match_by_value_across_types():
     ("response", "base", "added"), [("log(p)", np.e, 0), ("log10(p)", 10, 0), ("log1p(p)", np.e, 1)]
 )
 def test_the_original_scale(response, base, added):
-    plain, smeared = (sr.fit(f"{response} ~ x + a", FRAME, smearing=each) for each in (False, True))
-    logs = predicted(plain, FRAME, interval="prediction")
+    rows = FRAME.assign(p=FRAME.p**0.8)
+    plain, smeared = (sr.fit(f"{response} ~ x + a", rows, smearing=each) for each in (False, True))
+    logs = predicted(plain, rows, interval="prediction")
     factors = {
         "normal errors": (plain, np.exp((plain.sigma * np.log(base)) ** 2 / 2)),
         "Duan": (smeared, (base**logs.residual).mean()),
     }
     for name, (fit, factor) in factors.items():
-        table = sr.predict(fit, FRAME, scale="original", interval="prediction").read_all()
+        table = sr.predict(fit, rows, scale="original", interval="prediction").read_all()
         assert name in table.schema.field("prediction").metadata[b"scale"].decode()
         assert table["prediction"].to_numpy() == approx(base**logs.prediction * factor - added)
         assert table["upper"].to_numpy() == approx(base**logs.upper - added)
-        assert table["residual"].to_numpy() == approx(FRAME.p - table["prediction"].to_numpy())
+        assert table["residual"].to_numpy() == approx(rows.p - table["prediction"].to_numpy())
 
 
 def test_names_and_refusals(tmp_path):

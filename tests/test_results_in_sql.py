@@ -37,7 +37,7 @@ NEW.loc[6, "firm"], NEW.loc[7, "b"], NEW.loc[8, "w"], NEW.loc[10, "y"] = 999, "m
         ("y ~ x + a | firm", {"by": "hit"}, {"interval": "confidence"}),
         ("y ~ x | firm + year", {}, {"prefix": "fit "}),
         ("y ~ 0 + x | d ~ v", {}, {"interval": "prediction"}),
-        ("log(p) ~ x + a", {}, {"scale": "original", "interval": "confidence"}),
+        ("log(sqrt(p)) ~ x + a", {}, {"scale": "original", "interval": "confidence"}),
         ("log1p(p) ~ x", {"smearing": True, "by": "a"}, {"scale": "original", "interval": "prediction"}),
         ("hit ~ x + a", {"family": "binomial"}, {"interval": "confidence"}),
         ("count ~ x", {"family": "poisson", "offset": "log(p)"}, {}),

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from streamreg.arrays import Array
-from streamreg.errors import UsageError
+from streamreg.errors import DataError, UsageError
 from streamreg.models.estimates import subsystem
 from streamreg.models.model import Model
 from streamreg.models.system import System
@@ -13,10 +13,12 @@ from streamreg.stats import dd
 from streamreg.stats.solve import Solution
 
 
-def require_least_squares(model: Model, task: str, also: frozenset[str] = frozenset()) -> None:
+def require_least_squares(model: Model, task: str, also: frozenset[str] = frozenset(), needs_fit: bool = True) -> None:
     model.design.spec.require_only(
         task, {"by", "smearing", *also}, "It is for least squares with classical errors; a Wald test works on any fit."
     )
+    if needs_fit and not model.fitted.any():
+        raise DataError(f"{task} needs a fit, and this group has fewer rows than columns. Use fewer terms.")
     if "alpha" in model.figures:
         raise UsageError(f"{task} is not defined for a penalised fit. Use the plain one.")
 

@@ -80,6 +80,10 @@ def wald_test(model: Model, hypothesis: str | Sequence[str]) -> FTest:
     weights, constant = rows[:, :-1], rows[:, -1]
     if (aliased := np.flatnonzero(weights.any(axis=0) & ~model.kept[0])).size:
         raise DataError(f"{model.columns.names[aliased[0]]} is aliased, so it has no estimate to test. Leave it out.")
+    if (unknown := np.flatnonzero(weights.any(axis=0) & np.isnan(model.errors[0]))).size:
+        raise DataError(
+            f"{model.columns.names[unknown[0]]} has no standard error, so it cannot be tested. Leave it out."
+        )
     values, root = weights @ model.reported()[0] + constant, weights @ model.uncentred(model.root)[0]
     statistic = wald(values[None], root[None], model.signs, np.ones((1, len(rows)), bool))[0]
     if not np.isfinite(statistic):

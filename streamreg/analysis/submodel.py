@@ -12,7 +12,7 @@ from streamreg.models.model import Model
 
 
 def submodel(model: Model, formula: str) -> Model:
-    require_least_squares(model, "A submodel")
+    require_least_squares(model, "A submodel", needs_fit=False)
     whole = model.design
     spec = replace(whole.spec, formula=formula, smearing=False, by=whole.spec.by if model.moments.groups else ())
     spec.require_only("A submodel", {"by"}, "Fit that model on the source.")

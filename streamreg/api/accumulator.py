@@ -1,6 +1,8 @@
 """A fit from batches that the user brings."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from streamreg.errors import DataError, UsageError
 from streamreg.formula.design import Design
 from streamreg.formula.spec import Spec, name_tuple
 from streamreg.models.linear import from_moments
-from streamreg.models.merging import merge_statistics
+from streamreg.models.merging import check_separate, merge_statistics
 from streamreg.results.fit import Fit, GroupedFit, wrap
 from streamreg.scan.execution import Execution
 from streamreg.scan.scan import Scan
@@ -40,6 +42,7 @@ class Accumulator:
             "They need more than one pass; give sr.fit a stream of the batches.",
         )
         self._design: Design | None = None
+        self._origins: tuple[str, ...] = ()  # of the accumulators whose rows it has
         self._parts: list[Moments] = []
         # First batches whose rows were all dropped. An empty column has any type, so they do not fix the design.
         self._unusable: list[tuple[Design, Moments]] = []
@@ -53,6 +56,8 @@ class Accumulator:
             )
         if source.rows == 0:
             return self
+        # Not at creation, since an empty one may be copied to each of several workers.
+        self._origins = self._origins or (os.urandom(8).hex(),)
         if self._design is not None:
             self._add(self._design, self._measured(Scan.for_design(source, self._design, Execution())))
             return self
@@ -81,11 +86,13 @@ class Accumulator:
             raise UsageError("merge takes another Accumulator.")
         if difference := self._spec.difference(other._spec):
             raise UsageError(f"The accumulators differ in {difference}. Give both the same.")
+        check_separate(origins := self._origins + other._origins)
         result = Accumulator(
             self._spec.formula, weights=self._spec.weights, frequency=self._spec.frequency, by=self._spec.by
         )
         if filled := [(each._design, part) for each in (self, other) if each._design for part in each._parts]:
             result._add(*merge_statistics(filled))
+        result._origins = origins
         result._unusable = self._unusable + other._unusable
         return result
 
@@ -99,4 +106,4 @@ class Accumulator:
             missing = dict(zip(early.inputs, moments.tally[MISSING:], strict=True))
             counts = [moments.tally[DROPPED], *(missing.get(name, np.zeros(len(moments))) for name in design.inputs)]
             dropped.add_dropped(Dropped(moments.groups, np.array(counts)))
-        return wrap(from_moments(design, merge([*self._parts, dropped.finish()])))
+        return wrap(replace(from_moments(design, merge([*self._parts, dropped.finish()])), origins=self._origins))

@@ -13,10 +13,10 @@ from streamreg.errors import DataError, LimitError
 from streamreg.formula.columns import Columns
 from streamreg.models.effect_scan import EffectScan, level_keys
 from streamreg.models.estimates import TRUSTED, estimate
+from streamreg.models.heteroskedastic import aligned, dense_gram
 from streamreg.models.linear import Solved, check_keys, classical, require_rows, wald_f
 from streamreg.models.located import Locator
 from streamreg.models.model import Effect, Model
-from streamreg.models.robust import aligned, dense_gram
 from streamreg.models.system import System
 from streamreg.scan.scan import Scan
 from streamreg.scan.workers import in_order

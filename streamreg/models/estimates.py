@@ -27,6 +27,11 @@ class Estimates:
     amplification: Array  # of the rounding in the sums, in the worst direction
     score_basis: Array | None = None  # two-stage only: from a row of all columns to its whitened first-stage fit
     first_stage: Array | None = None  # (groups, 4): explained and residual squares at the least F, their ranks
+    # What robust tests of the first stages need, with E endogenous columns and Q excluded instruments.
+    instrument_basis: Array | None = None  # (groups, columns, Q): to those, orthonormal and with the rest taken out
+    stage_coef: Array | None = None  # (groups, E, Q), in that basis
+    stage_residuals: Array | None = None  # (groups, columns, E), as weights on the columns
+    stage_ss_error: Array | None = None  # (groups, E); NaN for a column that is not kept
 
     def reordered(self, position: Array) -> "Estimates":
         """Return the estimates with column j taken from `position[j]`."""
@@ -38,6 +43,8 @@ class Estimates:
             kept=self.kept[:, own],
             relations=self.relations[:, own],
             score_basis=None if self.score_basis is None else self.score_basis[:, position[:-1, None], own],
+            instrument_basis=None if self.instrument_basis is None else self.instrument_basis[:, position[:-1]],
+            stage_residuals=None if self.stage_residuals is None else self.stage_residuals[:, position[:-1]],
         )
 
 
@@ -89,8 +96,6 @@ def _estimate(columns: Columns, active: Array, gram: Array, blur: Blur, rough: A
     second = solve(dd.inner(projected, projected), active[:, outer], blur.columns(outer))
     residual = np.zeros((len(active), len(roles), 1))
     residual[:, outer, 0] = second.basis[:, :, -1]
-    score_basis = np.zeros((len(active), len(roles) - 1, count))
-    score_basis[:, exogenous[:-1]] = first.root @ (projected[:, :-1].mT @ second.root)
 
     excluded, endogenous = roles[exogenous[:-1]] == "instrument", np.flatnonzero(roles == "endogenous")
     explained = (projected[:, endogenous][:, :, excluded] ** 2).sum(axis=2)
@@ -101,8 +106,23 @@ def _estimate(columns: Columns, active: Array, gram: Array, blur: Blur, rough: A
     first_stage = np.column_stack([*squares, first.kept[:, :-1][:, excluded].sum(axis=1), first.kept.sum(axis=1)])
     first_stage[(solution.kept[:, :count] != second.kept[:, :-1]).any(axis=1)] = np.nan  # not identified
     ss_error = np.maximum(dd.congruence(gram, residual)[0, :, 0, 0], 0)
+
+    whitening = np.zeros((len(active), len(roles) - 1, len(excluded)))
+    whitening[:, exogenous[:-1]] = first.root
+    stage_residuals = np.eye(len(roles) - 1)[:, endogenous] - whitening @ projected[:, endogenous].mT
     return Estimates(
-        second.coef, second.root, second.kept[:, :-1], relations, ss_error, amplification, score_basis, first_stage
+        second.coef,
+        second.root,
+        second.kept[:, :-1],
+        relations,
+        ss_error,
+        amplification,
+        score_basis=whitening @ (projected[:, :-1].mT @ second.root),
+        first_stage=first_stage,
+        instrument_basis=whitening[:, :, excluded],
+        stage_coef=projected[:, endogenous][:, :, excluded],
+        stage_residuals=stage_residuals,
+        stage_ss_error=np.where(solution.kept[:, endogenous], left, np.nan),
     )
 
 

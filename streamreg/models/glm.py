@@ -125,7 +125,7 @@ def fit_glm(scan: Scan) -> tuple[Model, Solved]:
     result, fixed = run(None, 0.0)
     first = model = classical(result)
     kept, rows = first.kept[0], first.moments.tally[COUNT, 0]
-    row_weight = first.moments.sum(0, 0)[0, 0] / rows
+    row_weight = first.row_weight[0]
     mean = np.array(fixed["response"] / fixed["weight"])
     null = float(family.link(mean)) if design.has_intercept else 0.0
     if not np.isfinite(null):

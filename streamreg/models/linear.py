@@ -147,7 +147,10 @@ def wald_f(model: Model) -> Array:
     """The test that every coefficient but the intercept is zero, with the model's own covariance."""
     first = int(model.design.has_intercept)
     tested = model.kept[:, first:]
-    return wald(model.coef[:, first:], model.root[:, first:], model.signs, tested) / np.maximum(tested.sum(axis=1), 1)
+    statistic = wald(model.coef[:, first:], model.root[:, first:], model.signs, tested) / np.maximum(
+        tested.sum(axis=1), 1
+    )
+    return np.where((tested & np.isnan(model.errors[:, first:])).any(axis=1), np.nan, statistic)
 
 
 @np.errstate(all="ignore")

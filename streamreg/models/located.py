@@ -74,6 +74,13 @@ class Located:
                 )
             yield span, block
 
+    def keeps(self, relations: Array) -> Array:
+        """Whether |x relations| <= 1, for each row x."""
+        keeps = np.ones(self.size, bool)
+        for span, block in self.times(relations) if relations.shape[2] else ():
+            keeps[span] = (np.abs(block) <= 1).all(axis=1)
+        return keeps
+
     def quadratic(self, root: Array, signs: Array | None = None) -> Array:
         """x V x' for each row."""
         total = np.empty(self.size)
@@ -96,8 +103,11 @@ class Located:
 class Locator:
     """Safe to use from several threads."""
 
-    def __init__(self, model: Model, with_instruments: bool = False, is_new_data: bool = False) -> None:
-        self.model, self._is_new_data = model, is_new_data
+    def __init__(
+        self, model: Model, with_instruments: bool = False, is_new_data: bool = False, first_stage: Array | None = None
+    ) -> None:
+        """With `first_stage`, the residuals are those weights times the columns, and not the model's own."""
+        self.model, self._is_new_data, self._first_stage = model, is_new_data, first_stage
         design = model.design
         self._blocks: list[Block] = design.blocks[:-1] if with_instruments else design.regressors
         self.width = model.columns.starts[len(self._blocks)]
@@ -165,11 +175,8 @@ class Locator:
 
     def estimable(self, located: Located) -> Array:
         """Of new rows: their levels were in the fit, and they keep the relations among its aliased columns."""
-        estimable = np.ones(located.size, bool) & located.known & located.per_row(self.model.fitted)
-        if self.model.relations.shape[2]:
-            for span, block in located.times(self.model.relations):
-                estimable[span] &= (np.abs(block) <= 1).all(axis=1)
-        return estimable
+        estimable = located.known & located.per_row(self.model.fitted)
+        return estimable & located.keeps(self.model.relations)
 
     def _centred_linear(self, located: Located) -> Array:
         linear = located.dot(self.model.coef)
@@ -190,6 +197,8 @@ class Locator:
 
     def residual(self, rows: Rows, located: Located) -> tuple[Array, Array | float]:
         """The response less its fitted mean, and the variance function there."""
+        if self._first_stage is not None:
+            return located.dot(self._first_stage), 1.0
         if self.family is None:
             linear = self._centred_linear(located)
             return np.subtract(self.centred_response(rows, located), linear, out=linear), 1.0

@@ -43,15 +43,21 @@ def merge_statistics(shards: Sequence[tuple[Design, Moments]]) -> tuple[Design, 
     return bind(first.spec, inputs, Declared.join(declared) if declared else None), merge(parts)
 
 
-def merged(models: Sequence[Model]) -> Model:
-    if not models:
-        raise UsageError("merge needs at least one model.")
-    origins = [origin for model in models for origin in model.origins]
-    if len(set(origins)) < len(origins):
+def check_separate(origins: Sequence[str]) -> None:
+    """An origin is the ID of a fit or an accumulator, which for one group's fit is followed by / and the group."""
+    wholes = {origin.partition("/")[0] for origin in origins if "/" in origin}
+    if len(set(origins)) < len(origins) or wholes.intersection(origins):
         raise UsageError(
             "The same model is given twice, or is already part of another, so its rows would count twice. "
             "Give each once."
         )
+
+
+def merged(models: Sequence[Model]) -> Model:
+    if not models:
+        raise UsageError("merge needs at least one model.")
+    origins = [origin for model in models for origin in model.origins]
+    check_separate(origins)
     for model in models:
         model.design.spec.require_only(
             "merge", {"by", "instruments"}, "They do not add up across shards; fit all the rows at once."

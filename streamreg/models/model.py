@@ -10,8 +10,11 @@ import pyarrow as pa
 from streamreg.arrays import Array, take, to_arrow
 from streamreg.formula.columns import Columns
 from streamreg.formula.design import Design
+from streamreg.stats.covariance import variances
 from streamreg.stats.levels import Lookup
-from streamreg.stats.moments import Moments
+from streamreg.stats.moments import COUNT, Moments
+
+VANISHING = 1e-7  # of a classical standard error: what is left of zero after rounding
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,45 @@ class Model:
     def active(self) -> Array:
         return self.columns.active[:, : self.columns.regressor_count]
 
+    @property
+    def sigma(self) -> Array:
+        """The residuals' standard deviation, which for a GLM is 1."""
+        return self.figures.get("sigma", np.ones(len(self)))
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def errors(self) -> Array:
+        """(groups, regressors): the standard errors, NaN where there are none.
+
+        A robust one is unknown if a row of leverage 1 bears on it, or if it vanishes by construction, as does that of
+        a level which is also a cluster.
+        """
+        errors = np.sqrt(variances(self.uncentred(self.root), self.signs))
+        is_known = self.kept
+        if self.design.spec.is_robust:
+            unit = np.linalg.norm(self.uncentred(self.bread), axis=2)
+            is_known = is_known & ~(errors < VANISHING * unit * self.sigma[:, None])
+            if self.unknown is not None:
+                is_known &= np.linalg.norm(self.uncentred(self.unknown), axis=2) <= VANISHING * unit
+        return np.where(is_known, errors, np.nan)
+
+    @cached_property
+    def interval_relations(self) -> Array:
+        """(groups, regressors, any): a row x has an interval if |x interval_relations| <= 1."""
+        if self.unknown is None:
+            return self.root[:, :, :0]
+        return self.unknown * np.sqrt(self.row_weight)[:, None, None] / VANISHING
+
+    @property
+    def row_weight(self) -> Array:
+        """The mean weight of a row."""
+        return np.maximum(self.moments.sum(0, 0)[0], np.finfo(float).tiny) / np.maximum(self.moments.tally[COUNT], 1)
+
+    @property
+    def is_one_group(self) -> bool:
+        """Whether it was taken from a grouped fit."""
+        return len(self) == 1 and all("/" in origin for origin in self.origins)
+
     @cached_property
     def column_center(self) -> Array:
         return self.center[:, self.columns.atoms[: self.columns.regressor_count]]
@@ -100,15 +142,16 @@ class Model:
     def of_group(self, group: int) -> "Model":
         """One group's fit. It keeps every group's columns, of which only its own are active."""
         index = np.array([group])
+        name = "|".join(repr(column[group].as_py()) for column in self.moments.groups)
         return replace(
             self,
             columns=self.columns.select(index),
             moments=self.moments.select(index),
-            figures={name: values[index] for name, values in self.figures.items()},
+            figures={figure: values[index] for figure, values in self.figures.items()},
             effects=[effect.of_group(group) for effect in self.effects],
-            origins=tuple(f"{origin}/{group}" for origin in self.origins),
+            origins=tuple(origin if "/" in origin else f"{origin}/{name}" for origin in self.origins),
             unknown=None if self.unknown is None else self.unknown[index],
-            **{name: getattr(self, name)[index] for name in ARRAYS},
+            **{array: getattr(self, array)[index] for array in ARRAYS},
         )
 
 

@@ -17,7 +17,7 @@ from streamreg.formula.spec import choice
 from streamreg.formula.values import Values
 from streamreg.models.located import Located, Locator
 from streamreg.models.model import Model
-from streamreg.models.retransform import added_before_log, log_base, original_response
+from streamreg.models.retransform import added_before_log, log_base, normal_correction, original_response
 from streamreg.names import Names, fold
 from streamreg.stats.distributions import check_level, t_critical
 from streamreg.stats.rows import Rows
@@ -66,6 +66,8 @@ class Wish:
             log_base(design)
             if "alpha" in self.model.figures:
                 raise UsageError("A penalised fit has no σ to correct the original scale with. Use scale='response'.")
+            if not self.is_smeared:
+                normal_correction(design, self.model.sigma**2 / self.model.row_weight)
         if self.interval is None:
             return
         object.__setattr__(self, "interval", choice("interval", self.interval, INTERVALS))
@@ -217,13 +219,15 @@ def interval_columns(
         )
         if wish.interval == "prediction":
             spread += variance / weight
+        spread[~located.keeps(model.interval_relations)] = np.nan
         half = located.per_row(wish.critical) * np.sqrt(spread)
         columns += [linear - half, linear + half]
     if wish.scale == "original":
         base = log_base(model.design)
-        factor = (
-            located.per_row(model.figures["smearing"]) if wish.is_smeared else np.exp(base**2 * variance / weight / 2)
-        )
+        if wish.is_smeared:
+            factor = located.per_row(model.figures["smearing"])
+        else:
+            factor = normal_correction(model.design, np.where(np.isnan(linear), np.nan, variance / weight))
         # A new observation's quantiles pass through exp as they are; only a mean needs the correction.
         factors = [factor, *[1.0 if wish.interval == "prediction" else factor] * 2]
         return [

@@ -2,10 +2,14 @@
 
 import math
 
-from streamreg.errors import UsageError
+import numpy as np
+
+from streamreg.arrays import Array
+from streamreg.errors import DataError, UsageError
 from streamreg.formula.design import Design
 from streamreg.formula.expr import Call, Expr
 
+MOST_CORRECTION = 1.5
 _NATURAL_LOG_OF_BASE = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
 
 
@@ -26,3 +30,16 @@ def added_before_log(design: Design) -> float:
 
 def original_response(design: Design) -> Expr:
     return _logarithm(design).args[0]
+
+
+def normal_correction(design: Design, variance: Array) -> Array:
+    """Return exp(variance / 2), the mean of a log-normal error, unless it is too large to be trusted."""
+    with np.errstate(over="ignore"):
+        factor = np.exp(log_base(design) ** 2 * variance / 2)
+    if (factor > MOST_CORRECTION).any():
+        raise DataError(
+            f"scale='original' would multiply predictions by exp(σ²/2) = {np.nanmax(factor):.4g}. Past "
+            f"{MOST_CORRECTION}, that is far off unless the errors are exactly normal. Fit with smearing=True "
+            "(--smearing), or fit the response itself with family='poisson'."
+        )
+    return factor

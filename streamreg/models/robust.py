@@ -1,219 +1,63 @@
-"""Heteroskedasticity-robust and clustered covariances, from one more pass."""
+"""Heteroskedasticity-robust and clustered covariances: bread x meat x bread, with the meat from one more pass."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import product
+from dataclasses import replace
 
 import numpy as np
 
-from streamreg.arrays import Array, raw_values, to_arrow
-from streamreg.errors import DataError
-from streamreg.formula.design import Design
-from streamreg.formula.key_check import accented, check_spellings
-from streamreg.models.clusters import Scores, ScoreTable
+from streamreg.arrays import Array
+from streamreg.models.clustered import clustered_meat
+from streamreg.models.equation import Equation
+from streamreg.models.heteroskedastic import heteroskedastic_meat
 from streamreg.models.linear import Solved, wald_f
-from streamreg.models.located import Locator
-from streamreg.models.model import Model
-from streamreg.models.scoring_sql import residual_sql
-from streamreg.models.system import System
+from streamreg.models.model import VANISHING, Model
 from streamreg.scan.in_database import InDatabase
 from streamreg.scan.scan import Scan
-from streamreg.stats import dd
-from streamreg.stats.covariance import clipped_root, outer_sums, signed_root, variances
-from streamreg.stats.hashing import hash_rows
-from streamreg.stats.layout import KeySet, Layout, union
-from streamreg.stats.levels import Lookup
-from streamreg.stats.moments import COUNT, DROPPED, Moments
-from streamreg.stats.rows import Rows
-
-_FULL_LEVERAGE = 1 - 1e-10
+from streamreg.stats.covariance import clipped_root, signed_root, wald
 
 
-def aligned(moments: Moments, model: Model) -> Moments:
-    """A later pass's statistics, with the groups in the model's order."""
-    return moments.select(Lookup(moments.groups).find(model.moments.groups, len(model)))
-
-
-def dense_gram(moments: Moments) -> Array:
-    """The Gram matrices of all the atoms but the constant."""
-    atoms = np.arange(1, moments.layout.atom_count)
-    return np.moveaxis(moments.tables[()].products[:, moments.layout.tables[()].position(atoms[:, None], atoms)], 3, 1)
-
-
-def _weighted_by_score(locator: Locator, unit: Array, rows: Rows) -> Rows:
-    """Rows whose Gram matrix is the meat. Those of leverage 1, where HC2 and HC3 divide by zero, count as dropped."""
-    located = locator.locate(rows)
-    residual, variance = locator.residual(rows, located)
-    precision = 1.0 if rows.precision is None else rows.precision
-    weight = np.square(residual * (precision / located.per_row(unit)))
-    if rows.dropped is not None:
-        rows = replace(rows, dropped=replace(rows.dropped, counts=rows.dropped.counts * 0))
-    if power := {"HC2": 1, "HC3": 2}.get(locator.model.design.spec.vcov):
-        leverage = locator.unit_variance(located) * precision * variance
-        rows = rows.with_flagged(np.flatnonzero(leverage > _FULL_LEVERAGE), 1)
-        weight /= (1 - np.minimum(leverage, _FULL_LEVERAGE)) ** power
-    atoms = [rows.atoms[0], *located.dense(locator.width)] if locator.model.effects else rows.atoms
-    return replace(
-        rows, atoms=atoms, precision=None, frequency=weight if rows.frequency is None else weight * rows.frequency
-    )
-
-
-def _robust_meat(scan: Scan, model: Model, basis: Array, plan: InDatabase | None, exact: bool) -> Array:
-    locator = Locator(model, with_instruments=True)
-    # Scores are taken in units of their own size, so that their squares stay in range whatever the data's units.
-    row_weight = model.moments.sum(0, 0)[0] / model.moments.tally[COUNT]
-    unit = dd.power_above(np.nan_to_num(model.figures.get("sigma", 1.0) * np.sqrt(row_weight), posinf=0))
-    basis = basis * unit[:, None, None]
-    if plan is not None:
-        compiler = plan.queries.compiler
-        moments = plan.moments(f"({residual_sql(model, compiler)}) / {compiler.dialect.number(unit[0])}")
-    else:
-        layout = Layout.of(locator.width + 1) if model.effects else None
-        moments = scan.moments(exact, partial(_weighted_by_score, locator, unit), layout)
-    moments = aligned(moments, model)
-    if model.effects:
-        meat = dd.congruence(dense_gram(moments), basis)[0]
-    else:
-        system = System.of(model.columns, moments, model.center.T)
-        meat = np.concatenate(
-            [dd.congruence(system.gram(each)[..., :-1, :-1], basis[each])[0] for each in system.slabs()]
-        )
-    if model.design.spec.vcov == "HC1":
-        meat *= (model.moments.tally[COUNT] / model.figures["df_resid"])[:, None, None]
-    if plan is None and (undefined := moments.tally[DROPPED] > 0).any():
-        if not model.moments.groups and model.figures["df_resid"][0] > 0:
-            raise DataError(
-                f"{model.design.spec.vcov} is undefined here, because some rows have leverage 1, as does the only row "
-                "of a level. Use HC1, or leave those rows out."
-            )
-        meat[undefined] = np.nan
-    return meat
-
-
-@dataclass(frozen=True)
-class _ClusterSums:
-    ways: list[Scores]  # each cluster column, then their intersection
-    spans: list[Array]  # for an effect and a cluster column, (2, levels): the least and greatest cluster hash
-
-    @staticmethod
-    def merge(parts: Sequence["_ClusterSums"]) -> "_ClusterSums":
-        ways = [Scores.merge(each) for each in zip(*(part.ways for part in parts), strict=True)]
-        spans = [np.array(each) for each in zip(*(part.spans for part in parts), strict=True)]
-        return _ClusterSums(ways, [np.stack([each[:, 0].min(axis=0), each[:, 1].max(axis=0)]) for each in spans])
-
-
-def _is_plainly_nested(design: Design, effect: KeySet) -> bool:
-    return any(set(cluster) <= set(effect) for cluster in design.clusters)
-
-
-def _maybe_nested(model: Model) -> list[tuple[int, KeySet]]:
-    """The pairs of an effect and a cluster key for which only the rows can tell whether one lies within the other."""
-    design = model.design
-    doubtful = [at for at, effect in enumerate(design.effects) if not _is_plainly_nested(design, effect)]
-    return list(product(doubtful, design.clusters))
-
-
-class _ClusterReducer:
-    def __init__(self, locator: Locator) -> None:
-        self._locator, model = locator, locator.model
-        clusters = model.design.clusters
-        self._ways = clusters if len(clusters) == 1 else [*clusters, union(*clusters)]
-        self._tables = [ScoreTable(len(way) + bool(model.moments.groups), locator.width) for way in self._ways]
-        self._pairs = _maybe_nested(model)
-        self._spans = [
-            np.array([[2**64 - 1], [0]], np.uint64).repeat(len(model.effects[at].weight), axis=1)
-            for at, _ in self._pairs
-        ]
-
-    def add(self, rows: Rows, is_summed: bool = False) -> None:
-        if not len(rows):
-            return
-        located = self._locator.locate(rows, centred=is_summed)
-        score = None
-        if not is_summed:
-            score, weight = self._locator.residual(rows, located)[0], rows.weight
-            score = score if weight is None else score * weight
-        group = [] if located.group is None else [to_arrow(located.group)]
-        for table, way in zip(self._tables, self._ways, strict=True):
-            table.add([*group, *(rows.keys[key] for key in way)], located.entries, score)
-        hashes = {way: hash_rows([rows.keys[key] for key in way], len(rows)) for way in {way for _, way in self._pairs}}
-        for (effect, way), span in zip(self._pairs, self._spans, strict=True):
-            assert located.levels is not None
-            np.minimum.at(span[0], located.levels[effect], hashes[way])
-            np.maximum.at(span[1], located.levels[effect], hashes[way])
-
-    def finish(self) -> _ClusterSums:
-        return _ClusterSums([table.finish() for table in self._tables], self._spans)
-
-
-def _parameters(model: Model, spans: list[Array]) -> Array:
-    """k in the clustered correction. As in fixest, an effect that lies within clusters counts for nothing."""
-    size, design = len(model), model.design
-    nested = [np.full(size, _is_plainly_nested(design, keys)) for keys in design.effects]
-    for (at, _), span in zip(_maybe_nested(model), spans, strict=True):
-        nested[at] |= np.bincount(model.effects[at].group, span[0] != span[1], size) == 0
-    everything = model.moments.tally[COUNT] - model.figures["df_resid"]
-    counted = sum(
-        ~within * (np.bincount(effect.group, minlength=size) - 1)
-        for within, effect in zip(nested, model.effects, strict=True)
-    )
-    return np.where(np.any(nested, axis=0), np.minimum(model.kept.sum(axis=1) + 1 + counted, everything), everything)
-
-
-def _clustered_meat(scan: Scan, model: Model, basis: Array, plan: InDatabase | None) -> tuple[Array, Array]:
-    """The meat, and the least number of clusters."""
-    start = partial(_ClusterReducer, Locator(model, with_instruments=True))
-    if plan is None:
-        sums = scan.reduce(start, _ClusterSums.merge)
-    else:
-        reducer = start()
-        for cells in plan.scores(residual_sql(model, plan.queries.compiler), model.center[0]):
-            reducer.add(cells, is_summed=True)
-        sums = reducer.finish()
-    size = len(model)
-    meat, least = np.zeros((size, basis.shape[2], basis.shape[2])), np.full(size, np.inf)
-    spellings: dict[int, list[str]] = {key: [] for key in union(*model.design.clusters)}
-    for sign, way, scores in zip((1, 1, -1), [*model.design.clusters, ()], sums.ways, strict=False):
-        part, count = np.zeros_like(meat), np.zeros(size)
-        for keys, located in scores.totals():
-            for key, values in zip(way[::-1], keys[::-1], strict=False):
-                spellings[key] += accented(values)
-            located.group = raw_values(keys[0]) if model.moments.groups else None
-            group = np.zeros(located.size, np.int64) if located.group is None else located.group
-            count += np.bincount(group, minlength=size)
-            whitened = np.concatenate([block for _, block in located.times(basis)])
-            part += outer_sums(whitened, whitened, group, size)
-        meat += part * np.where(count > 1, sign * count / (count - 1), np.nan)[:, None, None]
-        least = np.minimum(least, count)
-    for key, values in spellings.items():
-        check_spellings(model.design.key_label((key,)), values)
-    if not model.moments.groups and least[0] < 2:
-        raise DataError(
-            "There is only one cluster, so clustered errors are undefined. "
-            "Cluster on another column, or use vcov='HC1'."
-        )
-    rows = model.moments.tally[COUNT]
-    return meat * ((rows - 1) / (rows - _parameters(model, sums.spans)))[:, None, None], least
+def _first_stage_f(scan: Scan, model: Model, result: Solved, plan: InDatabase | None) -> Array:
+    """Return the least, over the endogenous columns, of the Wald F that the excluded instruments add nothing."""
+    stages = result.estimates
+    assert stages.first_stage is not None and stages.stage_residuals is not None
+    assert stages.stage_coef is not None and stages.instrument_basis is not None and stages.stage_ss_error is not None
+    tested = np.asarray(stages.instrument_basis.any(axis=1))
+    df_resid = model.figures["df_resid"] + model.kept.sum(axis=1) - stages.first_stage[:, 3]
+    least = np.full(len(model), np.inf)
+    for column in np.flatnonzero(~np.isnan(stages.stage_ss_error).all(axis=0)):
+        sigma = np.sqrt(stages.stage_ss_error[:, column] / df_resid)
+        equation = Equation(stages.instrument_basis, sigma, df_resid, stages.stage_residuals[:, :, column])
+        if model.design.clusters:
+            meat = clustered_meat(scan, model, equation, plan)[0]
+        else:
+            meat = heteroskedastic_meat(scan, model, equation, plan, result.needed_exact_sums)[0]
+        statistic = wald(stages.stage_coef[:, column], *signed_root(np.nan_to_num(meat)), tested) / tested.sum(axis=1)
+        least = np.where(np.isnan(sigma), least, np.minimum(least, statistic))
+    return np.where(np.isinf(least) | ~model.fitted, np.nan, least)
 
 
 @np.errstate(all="ignore")
 def with_robust_errors(scan: Scan, model: Model, result: Solved, plan: InDatabase | None = None) -> Model:
+    """Replace the model's classical covariance, and the tests that follow from it."""
     if not model.coef.shape[1]:
         return model
     basis = model.bread if result.estimates.score_basis is None else result.estimates.score_basis
+    equation, unknown = Equation(basis, model.sigma, model.figures["df_resid"]), None
     if model.design.clusters:
-        meat, clusters = _clustered_meat(scan, model, basis, plan)
+        meat, clusters = clustered_meat(scan, model, equation, plan)
         df_test = np.where(np.isinf(model.figures["df_test"]), np.inf, clusters - 1)
         model = model.with_figures(n_clusters=clusters, df_test=df_test)
     else:
-        meat = _robust_meat(scan, model, basis, plan, result.needed_exact_sums)
+        meat, unknown = heteroskedastic_meat(scan, model, equation, plan, result.needed_exact_sums)
+    if model.design.has_instruments:
+        statistic = _first_stage_f(scan, model, result, plan)
+        model = model.with_figures(first_stage_f=statistic, first_stage_is_robust=np.ones(len(model)))
     defined = np.isfinite(meat).all(axis=(1, 2)) & (model.figures["df_resid"] > 0)
+    # With no more clusters than parameters that set them apart, every cluster's scores sum to zero.
+    defined &= ~(np.abs(meat).max(axis=(1, 2)) < (VANISHING * model.sigma) ** 2)
     half, signs = signed_root(np.where(defined[:, None, None], meat, 0))
     root = model.bread @ half
-    if (negative := (variances(model.uncentred(root), signs) < 0).any(axis=1)).any():
-        root[negative] = model.uncentred(clipped_root(model.uncentred(root), signs), -1)[negative]
-        signs[negative] = 1
+    if (indefinite := (signs < 0).any(axis=1)).any():
+        root[indefinite] = model.uncentred(clipped_root(model.uncentred(root), signs), -1)[indefinite]
     root[~defined] = np.nan
-    model = replace(model, root=root, signs=signs)
-    return model.with_figures(f_statistic=np.where(defined, wald_f(model), np.nan), repaired=negative.astype(float))
+    model = replace(model, root=root, signs=np.abs(signs), unknown=None if unknown is None else model.bread @ unknown)
+    return model.with_figures(f_statistic=wald_f(model), repaired=indefinite.astype(float))

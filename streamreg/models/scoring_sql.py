@@ -16,7 +16,7 @@ from streamreg.formula.expr import Expr, column_names
 from streamreg.models.located import PROBE_SLACK
 from streamreg.models.model import Model
 from streamreg.models.prediction import Binding, Wish, required_inputs
-from streamreg.models.retransform import added_before_log, log_base
+from streamreg.models.retransform import MOST_CORRECTION, added_before_log, log_base
 from streamreg.sqlgen.dialects import Dialect
 from streamreg.sqlgen.expressions import SOURCE, Compiler, chained
 from streamreg.sqlgen.table_names import stored_name
@@ -29,13 +29,16 @@ def _block_levels(model: Model, block: Block) -> tuple[list[int], Array]:
     return keys, np.array([cell[::-1] for cell in product(*map(range, sizes[::-1]))]).T
 
 
-def residual_sql(model: Model, compiler: Compiler) -> str:
-    """For the rows of a fit with no groups or effects."""
+def residual_sql(model: Model, compiler: Compiler, first_stage: Array | None = None) -> str:
+    """For the rows of a fit with no groups or effects. A first stage's residual is given as weights on the columns."""
     design, number = model.design, compiler.dialect.number
+    weights, blocks = (
+        (model.coef[0], design.regressors) if first_stage is None else (first_stage[0], design.blocks[:-1])
+    )
     terms = []
-    for start, block in zip(model.columns.starts, design.regressors, strict=False):
+    for start, block in zip(model.columns.starts, blocks, strict=False):
         value, center = compiler.atom(design.atoms[block.atom]), model.center[0, block.atom]
-        coef = number(model.coef[0, start])
+        coef = number(weights[start])
         if block.keys:
             keys, codes = _block_levels(model, block)
             tests = [
@@ -47,10 +50,12 @@ def residual_sql(model: Model, compiler: Compiler) -> str:
             ]
             cases = [
                 f"WHEN {' AND '.join(cell)} THEN {number(each)}"
-                for *cell, each in zip(*tests, model.coef[0, start:], strict=False)
+                for *cell, each in zip(*tests, weights[start:], strict=False)
             ]
             coef = f"CASE {' '.join(cases)} END"
         terms.append(f"{coef} * ({value} - {number(center)})" if center else f"{coef} * {value}")
+    if first_stage is not None:
+        return chained("+", terms)
     return (
         f"({compiler.number(design.response)} - {number(model.center[0, design.response_atom])}) - "
         f"{chained('+', terms)}"
@@ -196,10 +201,14 @@ def scoring_select(wish: Wish, binding: Binding, dialect: Dialect, relation: str
     model, compiler = wish.model, Compiler(dialect, binding.inputs)
     scorer, figures = _Scorer(model, compiler), model.figures
     root = np.nan_to_num(model.root) if wish.interval else model.root[:, :, :0]
+    unknown = model.interval_relations if wish.interval else root
     forms, weights, probes = scorer.linear_forms(
-        np.concatenate([model.coef[:, :, None], root, model.relations], axis=2)
+        np.concatenate([model.coef[:, :, None], root, unknown, model.relations], axis=2)
     )
-    linear, spreads, relations = forms[0], forms[1 : 1 + root.shape[2]], forms[1 + root.shape[2] :]
+    linear, *others = forms
+    spreads, others = others[: root.shape[2]], others[root.shape[2] :]
+    has_interval = [f"ABS({each}) <= 1" for each in others[: unknown.shape[2]] if each]
+    relations = others[unknown.shape[2] :]
 
     usable = [
         _present(compiler, required_inputs(model.design)),
@@ -208,11 +217,11 @@ def scoring_select(wish: Wish, binding: Binding, dialect: Dialect, relation: str
     ]
     usable += [f"ABS({chained('+', probes)}) <= {PROBE_SLACK}"] if probes else []
 
-    unknown = np.full(len(model), np.nan)
-    critical = wish.critical if wish.interval else unknown
+    absent = np.full(len(model), np.nan)
+    critical = wish.critical if wish.interval else absent
     critical = np.where(np.isnan(model.root).any(axis=(1, 2)), np.nan, critical)
     scalars = np.vstack(
-        [critical, figures.get("sigma", unknown) ** 2, figures.get("smearing", unknown), model.signs.T < 0]
+        [critical, figures.get("sigma", absent) ** 2, figures.get("smearing", absent), model.signs.T < 0]
     )
     has_scalars = wish.interval or wish.scale == "original"
     critical_sql, variance, smearing, *negative = (
@@ -231,12 +240,13 @@ def scoring_select(wish: Wish, binding: Binding, dialect: Dialect, relation: str
         squares += [f"{variance} / {each}" for each in weights] + [noise] * (wish.interval == "prediction")
         spread = chained("+", squares or ["0"])
         half = f"{critical_sql} * {compiler.call('sqrt', spread) if (model.signs < 0).any() else f'SQRT({spread})'}"
+        half = f"CASE WHEN {chained('AND', has_interval)} THEN {half} END" if has_interval else half
         columns += [f"({linear} - {half})", f"({linear} + {half})"]
     correction = "1"
     if wish.scale == "original":
-        correction = (
-            smearing if wish.is_smeared else f"EXP({dialect.number(log_base(model.design) ** 2 / 2)} * {noise})"
-        )
+        exponent = f"{dialect.number(log_base(model.design) ** 2 / 2)} * {noise}"
+        normal = f"CASE WHEN {exponent} <= {dialect.number(np.log(MOST_CORRECTION))} THEN EXP({exponent}) END"
+        correction = smearing if wish.is_smeared else normal
     columns = _on_scale(wish, compiler, columns, correction)
     if binding.observed is not None:
         columns.append(

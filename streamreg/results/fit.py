@@ -165,7 +165,7 @@ class Fit(Fitted):
     def cov(self) -> Array:
         """The covariance of the coefficients, in term order."""
         model = self._model
-        root = np.where(model.kept[:, :, None], model.uncentred(model.root), np.nan)
+        root = np.where(~np.isnan(model.errors)[:, :, None], model.uncentred(model.root), np.nan)
         return covariance(root[:, self._index], model.signs)[0]
 
     @property
@@ -174,7 +174,13 @@ class Fit(Fitted):
 
     @property
     def stats(self) -> Stats:
+        """The sufficient statistics of a linear model with no fixed effects."""
         model, index = self._model, self._index
+        if model.effects or model.design.spec.family != "gaussian":
+            raise UsageError(
+                "A GLM, or a model with fixed effects, does not follow from X'X and X'y. "
+                "For those sums, fit the same terms by least squares with no effects."
+            )
         gram = System.of(model.columns, model.moments, np.zeros_like(model.center.T)).gram()[0, 0]
         sum_y = float(model.moments.sum(0, model.design.response_atom)[0, 0])
         return Stats(
@@ -289,7 +295,7 @@ class GroupedFit(Fitted, Mapping[Any, Fit]):
 
 
 def wrap(model: Model, history: History | None = None) -> Fit | GroupedFit:
-    return (GroupedFit if model.design.by else Fit)(model, history)
+    return (GroupedFit if model.design.by and not model.is_one_group else Fit)(model, history)
 
 
 def model_of(fit: Any) -> Model:

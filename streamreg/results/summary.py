@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streamreg.arrays import Array
 from streamreg.formula.expr import Call, label
 from streamreg.formula.functions import YES
 from streamreg.models.history import History
@@ -136,7 +137,10 @@ def _figure_lines(model: Model, level: float) -> list[str]:
         ],
         [
             ("f_statistic", f"{test}, {p_value}"),
-            ("first_stage_f", "first-stage F (classical) {}"),
+            (
+                "first_stage_f",
+                "first-stage F {}" if "first_stage_is_robust" in model.figures else "first-stage F (classical) {}",
+            ),
             ("condition_number", "condition number {}"),
         ],
         [("log_likelihood", "Log-likelihood {}"), ("aic", "AIC {}"), ("bic", "BIC {}")],
@@ -146,6 +150,14 @@ def _figure_lines(model: Model, level: float) -> list[str]:
         for line in lines
     )
     return [line[0].upper() + line[1:] if line[0].isascii() else line for line in joined if line]
+
+
+def _lacks_error(model: Model) -> Array:
+    return model.kept & np.isnan(model.errors) & ("alpha" not in model.figures)
+
+
+def _cause_of_no_error(model: Model) -> str:
+    return "only one cluster for a term" if model.design.clusters else "rows that are fitted exactly"
 
 
 def notes(model: Model) -> list[str]:
@@ -160,13 +172,13 @@ def notes(model: Model) -> list[str]:
             found.append(f"Aliased, being combinations of {others}: {listing(aliased, 30)}")
         if model.figures["df_resid"][0] == 0:
             found.append("There are as many parameters as rows, so there are no standard errors.")
-    elif blank := int((model.fitted & np.isnan(model.root).any(axis=(1, 2))).sum()):
-        cause = "only one cluster" if model.design.clusters else "a row of leverage 1"
-        found.append(f"{blank:,} groups have no standard errors: they have {cause}, or no more rows than parameters.")
+        elif lacking := [model.columns.names[at] for at in np.flatnonzero(_lacks_error(model)[0])]:
+            found.append(f"No standard error, because of {_cause_of_no_error(model)}: {listing(lacking, 30)}")
+    elif blank := int(_lacks_error(model).any(axis=1).sum()):
+        cause = _cause_of_no_error(model)
+        found.append(f"Groups that lack standard errors, because of {cause} or no more rows than parameters: {blank:,}")
     if np.any(model.figures.get("repaired", 0)):
-        found.append(
-            "A two-way clustered variance came out negative, so the covariance's negative eigenvalues were set to zero."
-        )
+        found.append("The two-way clustered covariance had negative eigenvalues, which were set to zero.")
     return found
 
 

@@ -10,7 +10,6 @@ from streamreg.names import level_text
 from streamreg.scan.execution import Execution
 from streamreg.scan.workers import in_order
 from streamreg.stats import distributions
-from streamreg.stats.covariance import variances
 from streamreg.stats.levels import sort_order
 from streamreg.stats.moments import COUNT, DROPPED, LOG_WEIGHT
 
@@ -41,8 +40,7 @@ def with_groups(model: Model, group: Array, table: pa.Table, leading: tuple[str,
 @np.errstate(all="ignore")
 def estimates(model: Model) -> tuple[Array, Array]:
     """Coefficients and standard errors (groups, columns), NaN where there are none."""
-    errors = np.sqrt(variances(model.uncentred(model.root), model.signs))
-    return np.where(model.kept, model.reported(), np.nan), np.where(model.kept, errors, np.nan)
+    return np.where(model.kept, model.reported(), np.nan), model.errors
 
 
 @np.errstate(all="ignore")

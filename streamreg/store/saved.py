@@ -134,6 +134,7 @@ def _model(tree: dict[str, Any]) -> Model:
         *(_is(each, float, size, width) for each in (model.coef, model.signs)),
         *(_is(each, float, size, width, width) for each in (model.root, model.bread)),
         _is(model.relations, float, size, width, model.relations.shape[2]),
+        model.unknown is None or _is(model.unknown, float, size, width, model.unknown.shape[2]),
         {"df_resid", "df_test", "df_model", "f_statistic", "sigma" if design.spec.family == "gaussian" else "deviance"}
         <= set(model.figures),
         *(_is(each, float, size) for each in model.figures.values()),
