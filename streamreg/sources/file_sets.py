@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from pathlib import Path
 from typing import Literal
 
 from streamreg.errors import SourceError
@@ -26,6 +25,7 @@ _NOT_DATA = re.compile(
     re.IGNORECASE,
 )
 _TABLE_LOGS = ("_delta_log", ".hoodie", "metadata/*.metadata.json", "snapshot/snapshot-*", "delete_delta_*")
+_TABLE_LOG_START = re.compile("|".join(fnmatch.translate(log.partition("/")[0]) for log in _TABLE_LOGS))
 _DUCKLAKE_FILE = re.compile(r"ducklake-[^/]*$")
 _held: dict[tuple[int, int], int] = {}
 _held_lock = threading.Lock()
@@ -86,15 +86,20 @@ def _has_table_log(folder: str) -> bool:
         names = os.listdir(folder)
     except OSError:
         return False
-    possible = (log for log in _TABLE_LOGS if fnmatch.filter(names, log.partition("/")[0]))
-    return any(glob.glob(log, root_dir=folder) for log in possible)
+    if not any(map(_TABLE_LOG_START.match, names)):
+        return False
+    return any(glob.glob(log, root_dir=folder) for log in _TABLE_LOGS)
 
 
 def _refuse_table_formats(paths: Sequence[str]) -> None:
     """The files of these formats include rows that were deleted, and only their own reader knows which."""
-    parents = {Path(parent).absolute() for parent in set(map(os.path.dirname, paths))}
-    for folder in sorted({each for parent in parents for each in (parent, *parent.parents[:-1])}):
-        if _has_table_log(str(folder)):
+    folders: set[str] = set()
+    for folder in map(os.path.abspath, set(map(os.path.dirname, paths))):
+        while folder not in folders and folder != os.path.dirname(folder):
+            folders.add(folder)
+            folder = os.path.dirname(folder)
+    for folder in sorted(folders):
+        if _has_table_log(folder):
             raise SourceError(
                 f"{folder} is a Delta, Hudi, Iceberg, Paimon or transactional Hive table, whose files include "
                 "deleted rows. Open it with its own reader, and pass that reader's Arrow stream."

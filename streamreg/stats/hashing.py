@@ -1,19 +1,48 @@
 """A hash of each row's values that is the same in every process, and for 1 and 1.0."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from streamreg.arrays import Array, decoded, null_mask, plain, raw_values
+from streamreg.arrays import Array, decoded, is_text, null_mask, plain, raw_values
 from streamreg.stats.levels import as_integers, canonical_type
 from streamreg.stats.rows import Rows
 
 _MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
+_NULL_DIGEST = np.uint64(1)
 
 
-def _bits(column: pa.Array | Array) -> Array:
+def _digests(values: pa.Array) -> Array:
+    """Folds follow from these, so they must never change."""
+    digests = [hashlib.blake2b(str(value).encode(), digest_size=8).digest() for value in (*values.to_pylist(), None)]
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def _quick_digests(values: pa.Array) -> Array:
+    """Sum a random number for each byte of a text and its position, with no loop over the values."""
+    if not is_text(values.type):
+        return _digests(values)
+    values = plain(values).cast(pa.large_string())
+    offsets = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, values.offset * 8)
+    letters = np.frombuffer(values.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+    offsets = offsets - offsets[0]
+    position = np.arange(1, len(letters) + 1) - np.repeat(offsets[:-1], np.diff(offsets))
+    totals = np.append(np.uint64(0), np.cumsum(_mixed((position << 8 | letters).view(np.uint64), 2)))
+    digests, nulls = np.diff(totals[offsets]), null_mask(values)
+    return np.append(digests if nulls is None else np.where(nulls, _NULL_DIGEST, digests), _NULL_DIGEST)
+
+
+def _mixed(state: Array, rounds: int) -> Array:
+    """Scramble 64-bit values in place."""
+    for _ in range(rounds):
+        state *= _MULTIPLIER
+        state ^= state >> np.uint64(32)
+    return state
+
+
+def _bits(column: pa.Array | Array, digests: Callable[[pa.Array], Array]) -> Array:
     if isinstance(column, np.ndarray):
         return (column + 0.0).view(np.uint64)
     kind = canonical_type(plain(column).type)
@@ -25,21 +54,18 @@ def _bits(column: pa.Array | Array) -> Array:
             bits = np.where((integers > 2**53) | (integers < -(2**53)), integers, bits)
         return bits.view(np.uint64)
     coded = plain(column).dictionary_encode()
-    digests = [
-        hashlib.blake2b(str(value).encode(), digest_size=8).digest() for value in (*coded.dictionary.to_pylist(), None)
-    ]
     index, nulls = raw_values(coded.indices), null_mask(coded.indices)
-    return np.frombuffer(b"".join(digests), "<u8").take(
-        index if nulls is None else np.where(nulls, -1, index.astype(np.int64))
-    )
+    return digests(coded.dictionary).take(index if nulls is None else np.where(nulls, -1, index.astype(np.int64)))
 
 
-def hash_rows(columns: Sequence[pa.Array | Array], size: int, seed: int = 0) -> Array:
+def hash_rows(
+    columns: Sequence[pa.Array | Array], size: int, seed: int = 0, digests: Callable[[pa.Array], Array] = _digests
+) -> Array:
     state = np.full(size, (seed * 2 + 1) * 0x9E3779B97F4A7C15 % 2**64, np.uint64)
     scratch = np.empty_like(state)
     for column in (*columns, None, None):
         if column is not None:
-            state ^= _bits(column)
+            state ^= _bits(column, digests)
         state ^= np.right_shift(state, 32, out=scratch)
         state *= _MULTIPLIER
     return state
@@ -48,7 +74,9 @@ def hash_rows(columns: Sequence[pa.Array | Array], size: int, seed: int = 0) -> 
 def checksum(rows: Rows) -> int:
     """Return a sum of the rows' hashes, which depends neither on their order nor on how they are cut into batches."""
     weights = [each for each in (rows.precision, rows.frequency) if each is not None]
-    return int(hash_rows([*rows.atoms[1:], *weights, *rows.keys, *rows.groups], len(rows)).sum())
+    return int(
+        hash_rows([*rows.atoms[1:], *weights, *rows.keys, *rows.groups], len(rows), digests=_quick_digests).sum()
+    )
 
 
 def buckets(hashes: Array, count: int) -> Array:

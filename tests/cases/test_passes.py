@@ -78,8 +78,8 @@ def test_the_report_is_of_one_run():
 def test_duckdb_chooses_other_rows_each_time(open_store, rows):
     database = open_store("duckdb")
     database.sql(
-        """CREATE TABLE raw AS SELECT hash(i) % 500000 AS id, i % 1000 AS f, sin(i) + 1e4 * (i % 1000) AS x,
-        sin(i) + 1e7 * cos(i % 1000) + cos(i * 1e0 * i) AS y FROM range(1500000) t(i)""",
+        """CREATE TABLE raw AS SELECT id, f, sin(i) AS x, sin(i) + 1e7 * cos(f) + cos(i * 1e0 * i) AS y
+        FROM (SELECT i, hash(i) % 500000 AS id, hash(i, 1) % 150000 AS f FROM range(1500000) t(i))""",
         "CREATE VIEW sampled AS FROM raw USING SAMPLE 300000 ROWS",
     )
     found = sr.fit("y ~ x | f", database.location, cluster="f", **rows)
