@@ -80,7 +80,7 @@ def refresh(
 ) -> Refresh:
     """Build the model at `path`, or bring it up to date, so that it equals a fresh fit of the source as it is now.
 
-    partition: a column or an expression; a timestamp goes by UTC day. Without it, each file is a partition.
+    partition: a column or an expression; a timestamp goes by day. Without it, each file is a partition.
     window: fit only the last so many partitions, in this run and in later ones, until it is given as "all".
         The file keeps the older ones.
     lookback: a promise that only the newest stored partition and so many before it can change.

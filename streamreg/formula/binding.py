@@ -98,7 +98,10 @@ class _Binder:
 
     def _partition(self, written: str) -> Expr:
         expr = self._expression(self._option(written))
-        return Call(DAY, (expr,)) if self._kind(expr) in (Kind.TIMESTAMP, Kind.ZONED) else expr
+        return self._date_part(DAY, expr) if self._kind(expr) in (Kind.TIMESTAMP, Kind.ZONED) else expr
+
+    def _date_part(self, name: str, moment: Expr) -> Call:
+        return Call(name, (moment, Literal(zone, "")) if (zone := self._zone(moment)) else (moment,))
 
     def _others(self, taken: set[str]) -> list[Factor]:
         """What `.` stands for. A column with no name is a row index that was saved by accident."""
@@ -137,8 +140,8 @@ class _Binder:
                     f"{text(expr)} needs a date or timestamp column; {label(args[0])} holds {kinds[0]} values. "
                     "Cast it in a query."
                 )
-            args += [Literal(zone, "")] if (zone := self._zone(args[0])) else []
-        elif expr.name in COMPARISONS and any(kind.is_date for kind in kinds):
+            return self._date_part(expr.name, args[0])
+        if expr.name in COMPARISONS and any(kind.is_date for kind in kinds):
             args = [
                 self._require_number(self._as_days(arg, other)) for arg, other in zip(args, args[::-1], strict=True)
             ]

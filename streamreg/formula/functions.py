@@ -67,7 +67,7 @@ DATE_PARTS: dict[str, tuple[str, dict[str, Any]]] = {
     "weekday": ("day_of_week", {"count_from_zero": False}),
     "hour": ("hour", {}),
 }
-DAY = "date"  # the UTC day of a timestamp; only partitions use it
+DAY = "date"  # the day of a timestamp; only partitions use it
 YES = "is_yes"  # a binomial response that is text
 YES_WORDS, NO_WORDS = ("yes", "y", "true", "t"), ("no", "n", "false", "f")
 

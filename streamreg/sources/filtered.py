@@ -174,7 +174,7 @@ class Queried(SqlTable):
             database.connection.register("streamreg_rows", _Replayed(source, batch_rows))
         super().__init__(database, query=f"WITH {DATA} AS ({rows}) SELECT * FROM {parenthesised(query)}", where=where)
         self.files, self.cheap_to_read, self.is_one_time = source.files, source.cheap_to_read, source.is_one_time
-        self._source, self.hides_files = source, source.hides_files
+        self._source = source
         self.schema = pa.schema([self._with_declarations(field) for field in self.schema])
 
     def _with_declarations(self, field: pa.Field) -> pa.Field:

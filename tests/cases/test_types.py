@@ -124,6 +124,12 @@ def test_parts_of_a_date_are_taken_in_the_columns_zone(tmp_path, zone):
         sr.merge(fit, sr.fit(formula, frame.assign(t=frame.t.dt.tz_convert("UTC"))))
 
 
+@pytest.mark.parametrize("options", [{}, {"query": "FROM data", "vcov": "HC1"}], ids=str)
+def test_a_partition_is_a_day_in_the_columns_zone(tmp_path, options):
+    fit = sr.refresh(tmp_path / "m.sreg", "y ~ x", ZONED, partition="t", window=2, **options).fit
+    assert fit.n == ZONED.t.dt.date.value_counts().sort_index().iloc[-2:].sum()
+
+
 @pytest.mark.parametrize("kind", ["duckdb", "postgresql"])
 @pytest.mark.parametrize("zone", ["America/New_York", "+05:30"])
 def test_a_view_uses_the_models_zone(open_store, kind, zone):
