@@ -8,7 +8,7 @@ SECRET_KEY = r"\w{0,40}(?:password|passwd|pwd|secret|token|private_key)\w{0,40}"
 _IN_URL = re.compile(r"(:/+[^\s:/@]*:)(?!\*\*\*@)[^\n]{1,1000}(?=@)")
 _IN_ADDRESS = re.compile(r"(?<=:)(?!//?[^\s:]*:)[^\s]{1,1000}(?=@)")
 # A value that is not enclosed may hold spaces, so it runs to the next parameter or to the end of the text around it.
-_VALUE = r"""'(?:[^'\\]|\\.)*'|"[^"]*"|\{[^}]*\}|[^\s&;](?:(?!\s+\w+=|['"](?:\W|$))[^\n&;])*"""
+_VALUE = r"""'(?:[^'\\]|\\.)*'|"[^"]*"|\{[^}]*\}|[^\s;](?:(?![\s&]+\w+=|['"](?:\W|$))[^\n;])*"""
 _IN_PARAMETER = re.compile(rf"(\b{SECRET_KEY}\s*(?:=(?!=)|%3D)\s*)(?!\*\*\*)({_VALUE})", re.IGNORECASE)
 
 

@@ -87,6 +87,11 @@ class _Binder:
             return None
         if zone := self._declared.zones.get(self._names.resolve(expr.name)):
             self._zones[expr.name] = zone
+        if zone and " and " in zone:
+            raise DataError(
+                f"The files have column {expr.name!r} in the time zones {zone}. Choose one in a `query`, as in "
+                f"SELECT * REPLACE (timezone('{zone.partition(' and ')[0]}', {text(expr)}) AS {text(expr)}) FROM data."
+            )
         return zone
 
     def _option(self, written: str) -> Expr:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from streamreg.names import level_text
 
 _ORDER = b"streamreg:order"
+ZONES = b"streamreg:zones"  # marks a column whose files name different zones, with those joined by " and "
 _UTC = ("UTC", "Etc/UTC", "+00:00", "Z", "GMT")
 
 
@@ -23,6 +24,7 @@ class Declared:
     @classmethod
     def of(cls, schema: pa.Schema) -> "Declared":
         zones = {each.name: zone for each in schema if (zone := getattr(each.type, "tz", None)) not in (None, *_UTC)}
+        zones |= {each.name: each.metadata[ZONES].decode() for each in schema if ZONES in (each.metadata or {})}
         return cls(zones, {each.name: order_of(each) for each in schema if is_category(each)})
 
     @classmethod

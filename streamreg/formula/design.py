@@ -78,6 +78,11 @@ class Design:
     def by(self) -> list[Expr]:
         return self.groups[len(self.groups) - len(self.spec.by) :]
 
+    def has_sums_of(self, other: "Design") -> bool:
+        """Whether the same rows would give both designs the same statistics."""
+        parts = ("atoms", "keys", "groups", "weights", "frequency")
+        return all(getattr(self, part) == getattr(other, part) for part in parts)
+
     def order_of(self, key: Expr) -> Sequence[str]:
         """Return the levels of a key in the order that its column's type declares, if it declares one."""
         return self.declared.categories.get(key.name, ()) if self.declared and isinstance(key, Column) else ()

@@ -26,7 +26,9 @@ def _is_arithmetic(written: str) -> bool:
         float(written)
         return True
     expr = parse_option(written)
-    return isinstance(expr, Call) and expr.name in PRECEDENCE and expr.name not in COMPARISONS
+    if isinstance(expr, Call) and expr.name in COMPARISONS:  # a + b > 0 may be one key or two
+        return any(isinstance(side, Call) and side.name == "+" for side in expr.args)
+    return isinstance(expr, Call) and expr.name in PRECEDENCE
 
 
 def split_keys(written: str, columns: Names) -> list[list[str]]:

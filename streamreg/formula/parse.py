@@ -27,7 +27,7 @@ _FOREIGN_SYMBOLS = {
 }
 _FOREIGN_FUNCTIONS = {
     **dict.fromkeys(("factor", "as.factor", "relevel"), 'Write C(g), or C(g, ref="b") for a reference level.'),
-    "i": "Write C(g) for i(g), and C(g, ref=3):x for i(g, x, ref=3).",
+    "i": "Write C(g) for i(g), C(g):x for i(g, x), and C(g):I(x * (g != 3)) for i(g, x, ref=3).",
     "offset": "Give it as the option `offset`.",
     "ln": "The natural logarithm is log().",
 }

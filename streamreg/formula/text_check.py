@@ -13,7 +13,10 @@ _DATE = re.compile(
     rf"|\d{{1,2}}[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}})(?:[ T,].*)?",
     re.IGNORECASE,
 )
-CENTURY = "Two digits of a year do not give its century; for a CSV file, put it into date_format, as in '%m/%d/19%y'."
+CENTURY = (
+    "Two digits of a year do not give its century. If all the dates of a CSV file are of one century, put it into "
+    "date_format, as in '%m/%d/19%y'; if they span two, convert them with strptime in a `query`."
+)
 
 
 def _looks_measured(value: str) -> bool:

@@ -16,12 +16,7 @@ from streamreg.stats.moments import MISSING, Moments, merge
 def _difference(first: Design, second: Design) -> str | None:
     if difference := first.spec.difference(second.spec):
         return difference
-    if (first.atoms, first.keys, first.blocks, set(first.inputs)) != (
-        second.atoms,
-        second.keys,
-        second.blocks,
-        set(second.inputs),
-    ):
+    if not first.has_sums_of(second) or (first.blocks, set(first.inputs)) != (second.blocks, set(second.inputs)):
         return "their columns, their time zones, or in which of them are categories"
     odd = [name for name, kind in first.inputs.items() if kind.is_date != second.inputs[name].is_date]
     return f"the type of {odd[0]!r}" if odd else None

@@ -30,9 +30,13 @@ def _first_stage_f(scan: Scan, model: Model, result: Solved, plan: InDatabase | 
             meat = clustered_meat(scan, model, equation, plan)[0]
         else:
             meat = heteroskedastic_meat(scan, model, equation, plan, result.needed_exact_sums)[0]
-        statistic = wald(stages.stage_coef[:, column], *signed_root(np.nan_to_num(meat)), tested) / tested.sum(axis=1)
+        meat = np.nan_to_num(meat / sigma[:, None, None] ** 2, posinf=0, neginf=0)
+        statistic = wald(stages.stage_coef[:, column] / sigma[:, None], *signed_root(meat), tested) / tested.sum(axis=1)
+        # An instrument that the clusters determine leaves no variance to test it with.
+        smallest = np.linalg.eigvalsh(meat + np.eye(tested.shape[1]) * ~tested[:, None, :])[:, 0]
+        statistic = np.where(sigma == 0, np.inf, np.where(smallest < VANISHING**2, np.nan, statistic))
         least = np.where(np.isnan(sigma), least, np.minimum(least, statistic))
-    return np.where(np.isinf(least) | ~model.fitted, np.nan, least)
+    return np.where(model.fitted, least, np.nan)
 
 
 @np.errstate(all="ignore")

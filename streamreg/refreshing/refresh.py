@@ -125,7 +125,7 @@ def _can_reuse(old: Design, new: Design, has_final: bool) -> bool:
             for name, kind in design.inputs.items()
         ]
 
-    return (kinds(old), old.atoms, old.keys, old.groups) == (kinds(new), new.atoms, new.keys, new.groups)
+    return kinds(old) == kinds(new) and old.has_sums_of(new)
 
 
 def _needs_rows(design: Design) -> bool:

@@ -10,6 +10,10 @@ _WHOLE = r"^-?\d+(\.0*)?$"
 _LONG_WHOLE = r"^-?\d{16,}(\.0*)?$"  # float64 may not hold it
 
 
+def has_fraction(cells: pa.Array) -> bool:
+    return bool(pc.match_substring_regex(cells, r"^\d+\.\d*[1-9]\d*$").true_count)
+
+
 class Codes:
     """The spellings that one key column has had for each number."""
 

@@ -9,7 +9,7 @@ from streamreg.errors import DataError
 from streamreg.formula.text_check import CENTURY, TextAsNumberError
 from streamreg.sources import csv_spellings as spellings
 from streamreg.sources.base import RestartError, Wanted
-from streamreg.sources.csv_codes import Codes
+from streamreg.sources.csv_codes import Codes, has_fraction
 from streamreg.sources.csv_options import CsvOptions
 from streamreg.sources.csv_spellings import NOTHING, NUMBERS, TEXT, Spelling
 
@@ -28,11 +28,12 @@ class AmbiguousNaError(DataError):
 
 
 class CsvColumn:
-    def __init__(self, name: str, sample: pa.Array, options: CsvOptions, wanted: Wanted) -> None:
+    def __init__(self, name: str, sample: pa.Array, options: CsvOptions, wanted: Wanted, is_quoted: bool) -> None:
         self.name, self._options, self._is_number = name, options, wanted.is_number(name)
         default = (*spellings.MISSING_WORDS, *spellings.MISSING_NUMBERS)
         self.missing_words = list(default if options.missing is None else options.missing)
         self._codes = Codes(name) if wanted.is_named(name) and not self._is_number else None
+        self._is_quoted = is_quoted  # in a file that leaves its numbers bare
         self._is_code = False  # it is text only because its numbers would merge
         # An amount stays text where it is a key, is for a query to convert, or only passes through a prediction.
         may_be_money = not wanted.is_queried and (self._is_number or not (self._codes or wanted.kinds))
@@ -93,6 +94,8 @@ class CsvColumn:
         return self.spelling is not before or bool(self.rivals())
 
     def _would_merge(self, cells: pa.Array) -> bool:
+        if self._is_quoted and self.spelling.decimal and not self._is_number and has_fraction(cells):
+            return True
         return self._codes is not None and self.may_be_codes and self._codes.would_merge(cells, self.spelling)
 
     def keep_as_text(self) -> None:

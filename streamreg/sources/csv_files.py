@@ -40,8 +40,10 @@ class CsvFiles(Source):
         self._first_path = files[0]
         self._is_whole = layout.is_whole and len(files) == 1
         self._columns = [
-            CsvColumn(name, pa.array([row[position] for row in layout.sample], pa.string()), options, wanted)
-            for position, name in enumerate(layout.names)
+            CsvColumn(
+                name, pa.array([row[at] for row in layout.sample], pa.string()), options, wanted, at in layout.quoted
+            )
+            for at, name in enumerate(layout.names)
         ]
         self._positions = {column: position for position, column in enumerate(self._columns)}
         self._share_decimal_mark()
@@ -161,17 +163,13 @@ class CsvFiles(Source):
         bare_na = quotes_tell and may_have_na  # not otherwise, since empty cells would then be slower to read
         try:
             for batch in self._cells(path, layout, columns, direct, request, bare_na):
-                arrays = [
-                    cells
-                    if column in direct
-                    else column.read(
-                        cells,
-                        column.name in request.exact,
-                        not request.ordered,
-                        self._is_used(column, request) and not bare_na,
-                    )
-                    for column, cells in zip(columns, batch.columns, strict=False)
-                ]
+                arrays = batch.columns[: len(columns)]
+                for at, column in enumerate(columns):
+                    if column not in direct:
+                        refuses_na = self._is_used(column, request) and not bare_na
+                        arrays[at] = column.read(
+                            arrays[at], column.name in request.exact, not request.ordered, refuses_na
+                        )
                 yield batch_of(arrays, request.columns)
         except AmbiguousNaError as error:
             if not quotes_tell:

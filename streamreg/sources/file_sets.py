@@ -7,6 +7,7 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
@@ -124,18 +125,27 @@ def _in_folder(folder: str) -> list[str]:
     return found
 
 
-def _format_in_set(path: str) -> Format | None:
+def _format_in_set(path: str, is_chosen: bool) -> Format | None:
     """Return None for a file that holds no rows. Parquet is known by its content, whatever its name."""
     if _PARQUET_NAME.search(path) or _CSV_NAME.search(path):
         return "parquet" if _PARQUET_NAME.search(path) else "csv"
-    if _NOT_DATA.search(path.replace(os.sep, "/")) or not os.path.getsize(path):
+    if not is_chosen and _NOT_DATA.search(path.replace(os.sep, "/")):
+        with suppress(OSError):
+            return "parquet" if _first_bytes(path).startswith(b"PAR1") else None
         return None
-    return file_format(path)
+    return file_format(path) if os.path.getsize(path) else None
 
 
-def _one_format(paths: Sequence[str], is_folder: bool) -> Files:
+def _one_format(paths: Sequence[str], location: str) -> Files:
     """Every data file is read, so all must have one format."""
-    formats = {path: found for path in paths if (found := _format_in_set(path))}
+    is_folder, pattern = os.path.isdir(location), os.path.basename(location)
+    # A glob such as sales.* chooses its files by name, unlike a bare * or one that matches their folder.
+    is_choosy = not is_folder and bool(pattern.strip("*."))
+    formats = {
+        path: found
+        for path in paths
+        if (found := _format_in_set(path, is_choosy and fnmatch.fnmatch(os.path.basename(path), pattern)))
+    }
     # A folder says nothing of its files, so there only a name can say that text is CSV. A glob vouches for them.
     unknown = [path for path, found in formats.items() if is_folder and found == "csv" and not _CSV_NAME.search(path)]
     most = Counter(formats.values()).most_common(1)[0][0] if formats else "csv"
@@ -174,7 +184,7 @@ def find_files(location: str) -> Files:
         raise SourceError(f"{location} is not a regular file. Save the rows to a file first.")
     paths = _distinct(_in_folder(location) if os.path.isdir(location) else _matching(location))
     _refuse_table_formats(paths)
-    files = _one_format(paths, os.path.isdir(location))
+    files = _one_format(paths, location)
     if not files.paths:
         what = "holds no Parquet or CSV files" if paths or os.path.isdir(location) else "does not exist"
         raise SourceError(

@@ -183,7 +183,7 @@ class Queried(SqlTable):
             return field
         before = self._source.schema.field(self._source.schema.names.index(name))
         if kind_of(before.type) == kind_of(field.type) == Kind.ZONED:
-            return field.with_type(pa.timestamp(field.type.unit, before.type.tz))
+            return pa.field(field.name, pa.timestamp(field.type.unit, before.type.tz), metadata=before.metadata)
         is_alike = canonical_type(before.type) == canonical_type(field.type)
         if is_category(before) and is_alike and not order_of(field):
             return with_order(field, order_of(before))

@@ -95,8 +95,11 @@ class PandasFrame(Source):
         as_they_are = {field.name for _, field, _ in self._columns if not has_labels(field, self._wanted)}
         names = [name if name in named and name in as_they_are else None for name in frame.index.names]
         as_columns = self._wanted.is_filtered or any(frame.index.names)  # otherwise a range needs no column
+        rows = frame.iloc[:, :0]
+        if hasattr(rows.index, "categories"):  # pyarrow cannot restore a category of intervals
+            rows = rows.set_axis(rows.index.astype(object).infer_objects())
         try:
-            index = pa.Table.from_pandas(frame.iloc[:, :0].rename_axis(names), preserve_index=as_columns or None)
+            index = pa.Table.from_pandas(rows.rename_axis(names), preserve_index=as_columns or None)
         except _CONVERSION_ERRORS as error:
             raise DataError(f"The index mixes types: {first_line(error)}. Use reset_index(drop=True).") from None
         self.pandas_metadata = index.schema.pandas_metadata
@@ -185,7 +188,30 @@ def _head(schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]) ->
         return pa.Table.from_batches(list(islice(batches(), 1)) if any(map(is_ordered, schema)) else [], schema)
 
 
+def _with_wide_timestamps(dataset: Any) -> Any:
+    """A dataset reads Spark's INT96 timestamps as nanoseconds, which wrap around after the year 2262."""
+    import pyarrow.dataset as ds
+
+    is_parquet = isinstance(getattr(dataset, "format", None), ds.ParquetFileFormat)
+    if not is_parquet or pa.timestamp("ns") not in dataset.schema.types:
+        return dataset
+    try:
+        fragments = list(dataset.get_fragments())
+    except ValueError:  # a filtered dataset does not give them
+        return dataset
+    wide = {
+        each.path for fragment in fragments[:1] for each in fragment.metadata.schema if each.physical_type == "INT96"
+    }
+    if not wide:
+        return dataset
+    reader = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us")
+    fields = [each.with_type(pa.timestamp("us")) if each.name in wide else each for each in dataset.schema]
+    again = [reader.make_fragment(each.path, dataset.filesystem, each.partition_expression) for each in fragments]
+    return ds.FileSystemDataset(again, pa.schema(fields, dataset.schema.metadata), reader, dataset.filesystem)
+
+
 def _dataset_source(dataset: Any, wanted: Wanted) -> ArrowStream:
+    dataset = _with_wide_timestamps(dataset)
     stream = ArrowStream(
         _head(dataset.schema, dataset.to_batches), lambda columns: dataset.to_batches(columns=columns), wanted
     )
@@ -203,7 +229,7 @@ def arrow_files(paths: Sequence[str], wanted: Wanted) -> Source:
         # A dataset would take the first file's types for all.
         schema = pa.unify_schemas(parts, promote_options="permissive") if len(parts) > 1 else None
         return _dataset_source(pyarrow.dataset.dataset(list(paths), schema, format="arrow"), wanted)
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, TypeError, pa.ArrowException) as error:
         raise SourceError(f"Cannot read the Arrow files from {paths[0]} on: {first_line(error)}. Mend them.") from None
 
 

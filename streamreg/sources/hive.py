@@ -18,6 +18,7 @@ _TYPES = [
     (pa.bool_(), "BOOLEAN", "true|false"),
     (pa.date32(), "DATE", r"\d{4}-\d\d-\d\d"),
     (pa.timestamp("us"), "TIMESTAMP", r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d{1,6})?"),
+    (pa.timestamp("us", "UTC"), "TIMESTAMPTZ", r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[-+][\d:]{2,5})"),
 ]
 SQL_TYPES = {kind: name for kind, name, _ in _TYPES}
 

@@ -36,7 +36,7 @@ def _names(column: pa.Field, values: pa.Array) -> list[str | None]:
     def restore(value: Any) -> Any:
         if name == "pandas.period":
             return pd.Period(ordinal=value, freq=options["freq"])
-        return pd.Interval(*(pd.Timestamp(end) if hasattr(end, "year") else end for end in value), options["closed"])
+        return pd.Interval(*pd.Index(value), options["closed"])  # as pandas' own timestamps or durations
 
     items = [tuple(item.values()) if isinstance(item, dict) else item for item in values.to_pylist()]
     names = {item: str(restore(item)) for item in set(items) - {None}}

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from streamreg.arrays import is_text
 from streamreg.errors import SourceError
-from streamreg.formula.declared import order_of, with_order
+from streamreg.formula.declared import ZONES, Declared, order_of, with_order
 from streamreg.names import Names
 from streamreg.sources import hive
 from streamreg.sources.arrow_columns import is_ordered, pandas_types, plain_field, with_pandas_categories
@@ -125,7 +125,14 @@ class ParquetSchema:
                 self.conflicts[name] = (
                     f"Column {name!r} holds {found}. Write the files with one type, or leave some out."
                 )
-        common = pa.field(name, kind or pa.string())
+        zones = {
+            Declared.of(pa.schema([each])).zones.get(each.name, "UTC")
+            for each in fields
+            if getattr(each.type, "tz", None)
+        }
+        common = pa.field(
+            name, kind or pa.string(), metadata={ZONES: " and ".join(sorted(zones))} if len(zones) > 1 else None
+        )
         order = [level for field in fields for level in order_of(field)]
         return with_order(common, order) if order else common
 

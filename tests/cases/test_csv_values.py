@@ -148,3 +148,15 @@ def test_two_currencies_are_not_added_up(saved):
 def test_one_very_long_line_is_refused(saved, text, message):
     with pytest.raises(sr.StreamregError, match=message):
         sr.fit("y ~ x", saved(text))
+
+
+@pytest.mark.filterwarnings("ignore::streamreg.StreamregWarning")
+def test_a_quoted_code_is_text_even_where_its_twin_is_absent(saved):
+    def rows(*codes):
+        return saved(pd.DataFrame({"y": [1, 2, 4, 8], "code": codes * 2}), quoting=csv.QUOTE_NONNUMERIC)
+
+    first, second = (sr.fit("y ~ C(code)", rows(code, "1.2")) for code in ("1.1", "1.10"))
+    assert len(sr.merge(first, second).coef) == 3
+    assert sr.predict(first, rows("1.10", "1.2")).read_all()["prediction"].null_count == 2
+    assert sr.fit("y ~ 1", rows("1.10", "1.1"), where="code = '1.10'").n == 2
+    assert sr.predict(sr.fit("y ~ 1", FRAME), rows("1.10", "1.1")).read_all()["code"][0].as_py() == "1.10"

@@ -5,6 +5,7 @@ import datetime as dt
 import duckdb
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
@@ -41,6 +42,28 @@ def test_every_data_file_is_read_or_refused(tmp_path, pattern):
         with pytest.raises(sr.SourceError, match=rf"{name}.*glob"):
             sr.fit(FORMULA, f"{tmp_path}{pattern}")
         (tmp_path / name).unlink()
+
+
+def test_a_name_that_looks_like_a_document_hides_no_data(tmp_path):
+    for at, country in enumerate(["de", "md", "py"]):
+        FRAME[at::3].to_csv(tmp_path / f"sales.{country}")
+    assert sr.fit(FORMULA, tmp_path / "sales.*").n == 400
+    (tmp_path / "set").mkdir()
+    for at, name in enumerate(["a.parquet", "notes"]):
+        FRAME[at::2].to_parquet(tmp_path / "set" / name)
+    assert sr.fit(FORMULA, tmp_path / "set").n == 400
+
+
+@pytest.mark.parametrize("count", [2, 40])
+def test_files_in_different_time_zones(tmp_path, count):
+    whole = FRAME.assign(t=pd.date_range("2024-01-01", periods=400, freq="97min", tz="Asia/Tokyo"))
+    parts = [whole[at::count] for at in range(count)]
+    write_parts(tmp_path, [*parts[:-1], parts[-1].assign(t=parts[-1].t.dt.tz_convert("UTC"))])
+    assert_fits_agree(sr.fit("y ~ t", tmp_path), sr.fit("y ~ t", whole))
+    with pytest.raises(sr.DataError, match="time zones Asia/Tokyo and UTC") as caught:
+        sr.fit("y ~ hour(t)", tmp_path)
+    query = str(caught.value).partition("as in ")[2].rstrip(".")
+    assert_fits_agree(sr.fit("y ~ hour(t)", tmp_path, query=query), sr.fit("y ~ hour(t)", whole))
 
 
 def test_a_folder_of_csv_with_a_part_that_has_no_suffix(tmp_path):
@@ -100,7 +123,8 @@ def test_sparks_timestamps_reach_the_year_9999(tmp_path, strategy):
     pq.write_table(table, path := tmp_path / "t.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
     fit = sr.fit("y ~ year(t)", path, strategy=strategy)
     assert fit.stats.xtx[0, 1] == 2020 + 2021 + 2023 + 9999
-    assert sr.predict(fit, path).read_all()["t"].to_pylist() == moments
+    for source in (path, pyarrow.dataset.dataset(path)):
+        assert sr.predict(fit, source).read_all()["t"].to_pylist() == moments
 
 
 def test_delta_encoded_text(tmp_path):
@@ -115,6 +139,7 @@ KEYS = {
     "fractions": FRAME.f / 2 + 0.25,
     "truth values": FRAME.hit == 1,
     "timestamps": pd.Timestamp("2024-01-01") + pd.to_timedelta(FRAME.f, "h"),
+    "zoned times": pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(FRAME.f, "h"),
     "versions": FRAME.f.map({1: "1.1", 2: "1.10", 3: "1.2"}),
 }
 

@@ -4,6 +4,7 @@ import traceback
 
 import numpy as np
 import pandas as pd
+import pyfixest
 import pytest
 import statsmodels.formula.api as smf
 from pytest import approx
@@ -44,7 +45,7 @@ def test_folds_and_refresh_by_two_keys(tmp_path):
         assert len(sr.refresh(tmp_path / "m.sreg", "y ~ x", FRAME, partition="year", by=by).fit) == 6
 
 
-@pytest.mark.parametrize("written", ["f * hit", "year / 10", "(f + hit)", "f + 1", "f - hit", "f^2"])
+@pytest.mark.parametrize("written", ["f * hit", "year / 10", "(f + hit)", "f + 1", "f - hit", "f^2", "f + hit > 2"])
 def test_arithmetic_in_a_key_needs_i(written):
     with pytest.raises(sr.UsageError, match=r"write I\("):
         sr.fit_by("y ~ x", FRAME, written)
@@ -57,7 +58,7 @@ def test_a_column_named_like_arithmetic_is_that_column(store):
 
 
 def test_a_comparison_is_one_key():
-    assert list(sr.fit_by("y ~ x", FRAME, "f + hit > 2")) == [False, True]
+    assert list(sr.fit_by("y ~ x", FRAME, "f * hit > 2")) == [False, True]
 
 
 def test_a_partition_is_one_key(tmp_path):
@@ -141,6 +142,7 @@ def test_numpy_integers_are_counts():
         "jdbc:postgresql://db/shop?user=me&password=hunter2",
         "jdbc:sqlserver://db;user=me;password={hunter2;swordfish}",
         "Server=db;Pwd=hunter2 swordfish;",
+        "Server=db;Password=hunter2&swordfish;",
         "nothing://me:hunter2 swordfish@db/shop",
     ],
 )
@@ -160,3 +162,10 @@ def test_a_password_in_the_wrong_place_is_not_echoed(command, address):
     with pytest.raises(sr.FormulaError) as caught:
         sr.fit(address, FRAME)
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_the_advice_for_fixests_i_gives_its_model():
+    with pytest.raises(sr.FormulaError, match=r"C\(g\):I\(x \* \(g != 3\)\)"):
+        sr.fit("y ~ i(f, x, ref=3)", FRAME)
+    found = list(sr.fit("y ~ C(f):I(x * (f != 3))", FRAME).coef.values())
+    assert found == approx([*pyfixest.feols("y ~ i(f, x, ref=3)", FRAME).coef(), np.nan], nan_ok=True)

@@ -177,3 +177,7 @@ def test_a_reader_that_is_left_half_read_leaves_blas_alone():
         reader.read_next_batch()
         reader.close()
         assert blas_threads() == {2}
+
+
+def test_an_instrument_that_the_clusters_determine_has_no_first_stage_f():
+    assert np.isnan(sr.fit("y ~ 1 | z ~ C(year)", FRAME, cluster="year").first_stage_f)

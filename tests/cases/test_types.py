@@ -32,8 +32,9 @@ def as_sources(frame, folder):
     return [*((each, {}) for each in plain), *((path, each) for each in options), (frame, {"query": "FROM data"})]
 
 
-def test_bins_are_named_and_ordered_as_pandas_has_them():
-    frame = FRAME.assign(bin=pd.cut(FRAME.firm, [-1, 2, 10, 20, 100]))
+@pytest.mark.parametrize("unit", [1, 0.5, pd.Timedelta(days=1)], ids=str)
+def test_bins_are_named_and_ordered_as_pandas_has_them(unit):
+    frame = FRAME.assign(bin=pd.cut(FRAME.firm * unit, [edge * unit for edge in (-1, 2, 10, 20, 100)]))
     names, oracle = list(map(str, frame.bin.cat.categories)), smf.ols("y ~ x + bin", frame).fit()
     for source in (frame, arrow(frame), {name: frame[name] for name in ("y", "x", "bin")}):
         fit = sr.fit("y ~ x + bin", source)
@@ -122,6 +123,10 @@ def test_parts_of_a_date_are_taken_in_the_columns_zone(tmp_path, zone):
         sr.predict(fit, frame.assign(t=frame.t.dt.tz_localize(None)))
     with pytest.raises(sr.UsageError, match="time zones"):
         sr.merge(fit, sr.fit(formula, frame.assign(t=frame.t.dt.tz_convert("UTC"))))
+    with pytest.raises(sr.UsageError, match="time zones"):
+        sr.merge(
+            *(sr.fit_by("y ~ x", frame.assign(t=frame.t.dt.tz_convert(each)), "hour(t)") for each in (zone, "UTC"))
+        )
 
 
 @pytest.mark.parametrize("options", [{}, {"query": "FROM data", "vcov": "HC1"}], ids=str)
@@ -207,6 +212,7 @@ INDEXES = {
     "named": lambda rows: rows.set_index(rows.index.map("row {}".format).rename("id")),
     "two levels": lambda rows: rows.set_index(["a", rows.index[::-1]]),
     "periods": lambda rows: rows.set_index(pd.period_range("2000-01", periods=len(rows), freq="M", name="month")),
+    "bins": lambda rows: rows.set_index(pd.CategoricalIndex(pd.cut(rows.index, 600))),
     "like a column": lambda rows: rows.set_index(rows.index[::-1].rename("x")),
 }
 
@@ -217,7 +223,8 @@ def test_predictions_come_back_with_the_frames_index(index, options):
     fit, frame = sr.fit("y ~ x", FRAME), INDEXES[index](FRAME)
     found = sr.predict(fit, frame, batch_rows=64, **options).read_pandas()["prediction"]
     expected = (fit.coef["Intercept"] + fit.coef["x"] * frame.x)[frame.hit >= ("where" in options)]
-    pd.testing.assert_series_equal(found, expected.rename("prediction"), check_index_type=False, check_freq=False)
+    pd.testing.assert_series_equal(found, expected.rename("prediction"), check_index=False)
+    assert (list(found.index), found.index.names) == (list(expected.index), expected.index.names)
 
 
 def test_predictions_of_a_parquet_file_have_its_index(tmp_path):
