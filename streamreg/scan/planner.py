@@ -164,8 +164,8 @@ def plan(scan: Scan) -> InDatabase | None:
         rows.dropped or design.weights or design.frequency or design.clusters or len(design.atoms) > _MOST_ATOMS
     )
     checksum = None if table.repeatable else row_checksum(design, bound.compiler, shift, _spread(rows, shift))
-    # SQLite computes a query's column anew for each use, which only a second query can show to be random.
-    careful |= strategy == "sql" and not table.repeatable
+    # Where each sum computes a column anew, only a second query can show that the column is random.
+    careful |= not (table.is_stored or table.database.dialect.evaluates_once)
     groups = [expr for expr in scan.groups if expr]
     queries = SumQueries(design, bound.compiler, table.from_clause, groups, shift, discrete, careful, checksum=checksum)
     return InDatabase(bound, queries, cells * len(design.atoms) ** 2 > 4e6, scan.source.state())

@@ -13,6 +13,7 @@ _SQLGLOT_NAMES = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql"}
 class Dependencies:
     tables: set[TableName] = field(default_factory=set)  # and views
     texts: set[str] = field(default_factory=set)  # any of which may be a path or a glob
+    definitions: set[str] = field(default_factory=set)  # of the views
 
 
 def _parse(sql: str, dialect: str) -> Dependencies:
@@ -38,7 +39,9 @@ def dependencies(select: str, dialect: str, view_definition: Callable[[TableName
     found, waiting = Dependencies(), [select]
     while waiting:
         named = _parse(waiting.pop(), dialect)
-        waiting += filter(None, map(view_definition, named.tables - found.tables))
+        definitions = set(filter(None, map(view_definition, named.tables - found.tables)))
+        waiting += definitions
+        found.definitions |= definitions
         found.tables |= named.tables
         found.texts |= named.texts
     return found

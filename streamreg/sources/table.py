@@ -116,7 +116,8 @@ class SqlTable(Source):
         self._granted = database.readable_columns(self.name) if self.name else None
         self.schema = database.describe(self.relation, self.name, wanted or Wanted())
         self.rows = database.estimate_rows(self.name) if self.name and not where else None
-        self.repeatable = database.has_snapshot and not where and bool(self.name and database.is_stored(self.name))
+        self.is_stored = bool(self.name and database.is_stored(self.name))
+        self.repeatable = self.is_stored and database.has_snapshot and not where
         self.cheap_to_read = database.dialect.name == "duckdb"
         self.hides_files = self.cheap_to_read and not self.repeatable
         self.restriction: str | None = None  # a condition of streamreg's own, in terms of the alias
@@ -161,8 +162,7 @@ class SqlTable(Source):
     def identity(self) -> Sequence[Any] | None:
         if (database := self.database.identity()) is None:
             return None
-        # A view that is defined anew is another source.
-        return [*database, self.name, self.name and self.database.view_definition(self.name)]
+        return [*database, self.name, *sorted(self.dependencies().definitions)]  # a redefined view is another source
 
     def state(self) -> list[tuple[int, ...]]:
         return []  # others may write to the file, outside the snapshot

@@ -83,6 +83,7 @@ class Dialect:
     has_values: bool = False  # VALUES as the body of a WITH
     row_hash: Callable[[list[tuple[str, bool]]], str] | None = None  # of (expression, is text) pairs, for refresh
     transactional_ddl: bool = True
+    evaluates_once: bool = False  # a subquery's random column has one value, however often a query uses it
     bare_names: str = "exact"  # a table's name without quotes is taken as "exact", "lower", "upper" or "any" case
     name_bytes: int | None = None  # past which a name is cut
 
@@ -181,6 +182,7 @@ DUCKDB = Dialect(
     select_limit=20_000,
     has_values=True,
     row_hash=_duckdb_hash,
+    evaluates_once=True,
     bare_names="any",
 )
 POSTGRESQL = Dialect(
@@ -198,6 +200,7 @@ POSTGRESQL = Dialect(
     select_limit=1600,
     has_values=True,
     row_hash=_postgresql_hash,
+    evaluates_once=True,
     bare_names="lower",
     name_bytes=63,
 )

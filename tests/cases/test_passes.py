@@ -90,16 +90,22 @@ def test_duckdb_chooses_other_rows_each_time(open_store, rows):
 @pytest.mark.parametrize("changing", ["x", "g"])
 @pytest.mark.parametrize("kind", DATABASES)
 def test_sums_in_sql_of_a_view_that_changes(open_store, kind, changing, options):
-    """y = 1e4 x + 1e4 g + noise in any one run, so sums from two runs give absurd errors."""
-    database = open_store(kind).put(FRAME.assign(z=FRAME.z * 1000))
+    database = open_store(kind).put(FRAME)
     x, g = (f"CASE WHEN {COIN[kind]} THEN 1 ELSE 0 END" if name == changing else "hit" for name in "xg")
     database.sql(f"CREATE VIEW v AS SELECT firm, z AS y, x + {x} AS x, {g} AS g FROM t")
-    if options or changing == "x":
+    if options or (changing == "x" and kind not in ("duckdb", "postgresql")):  # there, one query is one run
         with pytest.raises(sr.SourceError, match=r"changed between two queries.*'stream'"):
             sr.fit("y ~ x + C(g)", database.location, table="v", strategy="sql", **options)
     found = sr.fit("y ~ x + C(g)", database.location, table="v", **options)
     assert found.n == 3000
     assert found.strategy == "stream" or not options
+
+
+@pytest.mark.parametrize("kind", DATABASES)
+def test_a_random_column_has_one_value_in_each_row(open_store, kind):
+    database, noise = open_store(kind).put(FRAME), f"CASE WHEN {COIN[kind]} THEN 0 ELSE 2 END"
+    fit = sr.fit("y ~ x", database.location, query=f"SELECT 2 * x + z / 9 AS y, x + {noise} AS x FROM t")
+    assert fit.coef["x"] == approx(1, abs=0.1)  # half of x's variance is noise
 
 
 @pytest.mark.parametrize("rows", [{"query": "select * from data"}, {"where": "x > -9"}, {}], ids=str)
