@@ -3,14 +3,13 @@
 Two spellings or objects can name one place in more ways than can be listed, so no test here relies on telling.
 """
 
-import fnmatch
 import os
 from dataclasses import dataclass
 from typing import Any
 
 from streamreg.errors import OutputError
 from streamreg.locations import LocalPath, locate
-from streamreg.names import fold
+from streamreg.names import fold, listing
 from streamreg.sinks import files
 from streamreg.sinks.base import Sink
 from streamreg.sinks.kinds import Predictions
@@ -25,25 +24,37 @@ def _has_all(source: Source, columns: list[str]) -> bool:
     return bool(columns) and set(map(fold, columns)) <= set(map(fold, source.schema.names))
 
 
+def _names_file(text: str, path: str) -> bool:
+    """Whether a text in users' SQL is this file's path, or a glob of such files."""
+    text = os.path.expanduser(text)
+    is_glob = "." in os.path.basename(text) and not os.path.isdir(text)
+    return os.path.realpath(text) == os.path.realpath(path) or (is_glob and would_be_found(text, path))
+
+
 def guard_file(path: str, kind: Predictions, if_exists: str | None, opened: Source, source: Any) -> None:
     refuse_if_input(path, opened.files)
     if isinstance(location := locate(source), LocalPath) and would_be_found(location.path, path):
         raise OutputError(
             f"{path} would become part of the source, and its rows would count twice. Write it elsewhere."
         )
+    if opened.hides_files and any(_names_file(text, path) for text in opened.dependencies().texts):
+        raise OutputError(f"{path} is also an input, or would become part of one. Write to another file.")
     if not os.path.exists(path) or not os.path.getsize(path):
         return
     columns, is_our_writing = files.describe(path)
-    if opened.hides_files:
-        patterns = [os.path.basename(text) for text in opened.dependencies().texts if "." in text]
-        if _has_all(opened, columns) or any(fnmatch.fnmatch(os.path.basename(path), each) for each in patterns):
-            raise OutputError(f"{path} seems to be also an input, and would be overwritten. Write to another file.")
+    if opened.hides_files and _has_all(opened, columns):
+        raise OutputError(f"{path} seems to be also an input, and would be overwritten. Write to another file.")
     if if_exists == "error":
         raise OutputError(f"{path} already exists. Choose another path, or set if_exists (--if-exists) to 'replace'.")
     if if_exists is None and not (is_our_writing and kind.describes(columns)):
         raise OutputError(
             f"{path} exists and does not hold earlier predictions, so it is not overwritten. "
             "Choose another path, or set if_exists (--if-exists) to 'replace'."
+        )
+    if if_exists is None and opened.is_opaque and (lost := kind.would_lose(columns)):
+        raise OutputError(
+            f"{path} has the columns {listing(lost)}, which would be lost, and may be also an input. "
+            "Write to another file, or set if_exists (--if-exists) to 'replace'."
         )
 
 

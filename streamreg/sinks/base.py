@@ -138,7 +138,7 @@ class Sink:
             return TableWrite(found, "append", schema, batches(), [], [], [])
         if others := self.cascades(found):
             raise OutputError(
-                f"Replacing {found[-1]} would change rows of {listing(others)}, through a foreign key. "
+                f"Replacing {found[-1]} would change rows of {listing(others)}, which depend on it. "
                 "Choose another name, or append."
             )
         retyped = [field for field in fields if field in misfits or _was_text(stored.get(field.name), field)]

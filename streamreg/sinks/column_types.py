@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from streamreg.arrays import decoded, is_text
+from streamreg.formula.kinds import Kind, kind_of
 
 
 def _round_trips(values: pa.Array, stored: pa.DataType) -> bool:
@@ -14,11 +15,20 @@ def _round_trips(values: pa.Array, stored: pa.DataType) -> bool:
         return values.null_count == len(values)
 
 
+def _family(kind: pa.DataType) -> Kind:
+    found = kind_of(kind)
+    return Kind.FLOAT if found.is_number else Kind.DATE if found.is_date else found
+
+
 def holds(stored: pa.DataType | None, kind: pa.DataType, chunks: Iterable[pa.Array]) -> bool:
     """`stored` is None for a type that Arrow has no like of, which is left to the database to judge."""
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     if stored is None or stored == kind or is_text(stored) or pa.types.is_null(kind):
         return True
+    if pa.types.is_duration(kind):  # where there is no interval, SQLAlchemy keeps it as a time since 1970
+        return kind_of(stored) in (Kind.DURATION, Kind.OTHER, Kind.TIMESTAMP)
+    if not is_text(kind) and _family(stored) != _family(kind):
+        return False
     if pa.types.is_floating(kind):  # by type, so that a job does not start to fail on the first night with a fraction
         return bool(pa.types.is_floating(stored) and stored.bit_width >= kind.bit_width)
     if pa.types.is_timestamp(kind) and pa.types.is_timestamp(stored) and stored.unit in ("us", "ns"):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from streamreg.names import fold
 
@@ -33,12 +34,23 @@ class Predictions:
     prefix: str
     name: str = "predictions"
 
+    def would_lose(self, columns: Sequence[str]) -> list[str]:
+        """Return the columns of an earlier output that came from its source, and that this source lacks."""
+        inputs = set(map(fold, self.inputs))
+        passed = takewhile(lambda column: not fold(column).endswith("prediction"), columns)
+        return [column for column in passed if fold(column) not in inputs]
+
     def describes(self, columns: Sequence[str]) -> bool:
-        if _PREDICTED.fullmatch("\0".join(map(fold, columns))):
-            return True
-        # A column that was added to the table since comes after the predictions.
-        own = list(map(fold, self.owned(columns)))
-        return fold(f"{self.prefix}prediction") in own and 2 * len(own) > len(columns)
+        """Earlier predictions have this run's prediction column, after columns of which the source has some."""
+        folded, inputs = list(map(fold, columns)), set(map(fold, self.inputs))
+        if (last := _PREDICTED.fullmatch("\0".join(folded))) and last[1] != fold(self.prefix):
+            return inputs.issuperset(folded[: folded.index(f"{last[1]}prediction")])  # only the prefix has changed
+        if (prediction := fold(f"{self.prefix}prediction")) not in folded:
+            return False
+        # Columns that were added to a table later, by streamreg or by a user, come after it.
+        before, own = folded[: folded.index(prediction)], set(map(fold, self.owned(columns)))
+        strange = set(folded[len(before) :]) - own
+        return (not before or bool(inputs.intersection(folded))) and len(strange) < len(own)
 
     def owned(self, columns: Sequence[str]) -> Sequence[str]:
         """Return the columns that come from the source or the model, as opposed to those that a user added."""

@@ -32,7 +32,32 @@ class MySqlSink(AlchemySink):
         return [None if isinstance(value, float) and not math.isfinite(value) else value for value in values]
 
     def _retype(self, name: TableName, field: pa.Field) -> None:
-        self._alter(name, f"MODIFY {self._definition(field)}")
+        """MODIFY forgets whatever it is not told again."""
+        (before,) = (each for each in self._reflect("get_columns", name) if each["name"] == field.name)
+        rules = [" NOT NULL" * (not before["nullable"]), f" DEFAULT {before['default']}" * bool(before["default"])]
+        comment = f" COMMENT {self.dialect.text(before['comment'])}" if before.get("comment") else ""
+        self._alter(name, f"MODIFY {self._definition(field)}{''.join(rules)}{comment}")
+
+    def _is_written_in_place(self, write: TableWrite) -> bool:
+        """Widening a column loses nothing, should the rest fail. It fails itself if the old rows do not convert."""
+        if self._backend.engine_of(write.name) != "InnoDB":
+            return False
+        try:
+            for field in write.retyped:
+                self._retype(write.name, field)
+        except (sa.exc.DataError, sa.exc.OperationalError):
+            if self._reflect("get_foreign_keys", write.name):  # which a copy would lack
+                raise
+            return False
+        for field in write.added:
+            self._add_column(write.name, field)
+        return True
+
+    def _write_view(self, name: TableName, select: str, columns: list[str], exists: bool) -> None:
+        with self._transaction():
+            sql = f"SELECT security_type FROM information_schema.views WHERE {self._backend.named(name)}"
+            kept = f"OR REPLACE SQL SECURITY {self._backend.run(sql).scalar()} " if exists else ""
+            self._backend.run(f"CREATE {kept}VIEW {self._sql(name)} AS {select}")
 
     def _create(self, name: TableName, schema: pa.Schema) -> None:
         settings = "SHOW VARIABLES WHERE variable_name IN ('sql_require_primary_key', 'innodb_force_primary_key')"
@@ -47,8 +72,8 @@ class MySqlSink(AlchemySink):
             self._create(copy, write.schema)
         elif run(f"SELECT 1 FROM information_schema.triggers WHERE {self._has_trigger(write.name)}").all():
             raise OutputError(
-                f"{write.name[-1]} has a trigger and no transactions, so it cannot be written whole or not at all. "
-                "Give it ENGINE = InnoDB."
+                f"{write.name[-1]} would have to be written anew, which would lose its trigger. "
+                "Give it ENGINE = InnoDB, and columns of the new values' types."
             )
         else:
             run(f"CREATE TABLE {self._sql(copy)} LIKE {self._sql(write.name)}")
@@ -65,11 +90,8 @@ class MySqlSink(AlchemySink):
         """An InnoDB table is written in a transaction. Any other is filled beside its place and renamed into it."""
         run, driver, renames = self._backend.run, self._backend.driver, []
         with self._transaction(), ExitStack() as leftovers:
-            in_place = [write for write in writes if self._backend.engine_of(write.name) == "InnoDB"]
-            for write in writes:
-                if write in in_place:
-                    self._widen(write.name, write)  # it loses nothing, should the rest fail
-                    continue
+            in_place = list(filter(self._is_written_in_place, writes))
+            for write in (write for write in writes if write not in in_place):
                 new, old = ((*write.name[:-1], f"streamreg_{os.urandom(6).hex()}") for _ in range(2))
                 leftovers.callback(run, f"DROP TABLE IF EXISTS {self._sql(new)}, {self._sql(old)}")
                 self._fill_copy(new, write)

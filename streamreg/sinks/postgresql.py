@@ -4,12 +4,15 @@ from contextlib import suppress
 
 import pyarrow as pa
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import DOMAIN
 
 from streamreg.errors import OutputError
 from streamreg.sinks.alchemy import AlchemySink
-from streamreg.sinks.base import TableWrite
+from streamreg.sinks.base import StoredTypes, TableWrite
 from streamreg.sinks.sql_types import sql_type
 from streamreg.sources.backends.postgresql import PostgreSql
+from streamreg.sources.base import Wanted
+from streamreg.sqlgen.expressions import SOURCE
 from streamreg.sqlgen.table_names import TableName, stored_name
 
 # All that dropping a view would lose, beyond what the server refuses to drop.
@@ -24,6 +27,16 @@ FROM pg_class c WHERE oid = {}"""
 
 class PostgreSqlSink(AlchemySink):
     _backend: PostgreSql
+
+    def columns(self, name: TableName) -> StoredTypes:
+        """A domain rounds as its base type does, which only the description of a result gives with its scale."""
+        columns, relation = super().columns(name), f"{self._sql(name)} {SOURCE}"
+        if not any(isinstance(each["type"], DOMAIN) for each in self._reflect("get_columns", name)):
+            return columns
+        with self._errors():
+            described = self._backend.describe(relation, name, Wanted(everything=False))
+        known = {each.name: each.type for each in described if each.type == pa.float64() or not each.metadata}
+        return {column: kind or known.get(column) for column, kind in columns.items()}
 
     def _insert(self, name: TableName, write: TableWrite) -> None:
         if self._connection.dialect.driver != "psycopg":

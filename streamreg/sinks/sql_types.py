@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
-from sqlalchemy.dialects import mssql, mysql
+from sqlalchemy.dialects import mssql, mysql, postgresql
 
 from streamreg.arrays import is_text
 from streamreg.errors import OutputError
@@ -55,7 +55,7 @@ def sql_type(field: pa.Field) -> SqlType:
         (types.is_boolean(kind), sa.Boolean()),
         (types.is_date(kind), sa.Date()),
         (types.is_time(kind), sa.Time().with_variant(mysql.TIME(fsp=6), *_MYSQL)),
-        (types.is_duration(kind), sa.Interval().with_variant(mysql.TIME(fsp=6), *_MYSQL)),
+        (types.is_duration(kind), sa.Interval()),
         (is_text(kind) or types.is_null(kind), text.with_variant(mssql.NVARCHAR(), "mssql")),
         (
             kind in (pa.binary(), pa.large_binary()) or types.is_fixed_size_binary(kind),
@@ -81,6 +81,10 @@ def _fraction_digits(stored: SqlType, vendor: str) -> int:
 
 def arrow_type(stored: SqlType, vendor: str) -> pa.DataType | None:
     """Return a type that holds no more than a column of this type does, or None if that is not known."""
+    if isinstance(stored, postgresql.MONEY):
+        return pa.decimal128(19, 2)
+    if isinstance(stored, mysql.TINYINT) and stored.display_width == 1:
+        return None  # how MySQL keeps a boolean
     if isinstance(stored, sa.Integer):
         if vendor == "sqlite" or isinstance(stored, sa.BigInteger) or getattr(stored, "unsigned", False):
             return pa.int64()

@@ -85,6 +85,7 @@ class Source:
     rows: int | None = None  # an estimate, for the progress bar
     files: tuple[str, ...] = ()  # what it reads on disk
     hides_files: bool = False  # it may read files that `files` does not list
+    is_opaque: bool = False  # not even `dependencies` has all that it reads
     pandas_metadata: dict[str, Any] | None = None  # by which pandas restores an index
     index_columns: Sequence[str] = ()  # those that go with every prediction
     repeatable: bool = True  # a second read is known to give the same rows, as long as `state` is the same

@@ -113,6 +113,11 @@ def catalog_names(connection: duckdb.DuckDBPyConnection, kind: str, schema: Tabl
     return [name for (name,) in connection.execute(sql).fetchall()]
 
 
+def _view_query(name: TableName) -> str:
+    named = f"lower(view_name) = lower({DUCKDB.text(name[-1])}) AND {in_schema(name[:-1])}"
+    return f"SELECT sql FROM duckdb_views() WHERE {named}"
+
+
 class DuckDatabase(Database):
     dialect = DUCKDB
 
@@ -159,14 +164,14 @@ class DuckDatabase(Database):
             return sorted({name for kind in ("table", "view") for name in catalog_names(self.connection, kind, schema)})
 
     def view_definition(self, name: TableName) -> str | None:
-        named = f"lower(view_name) = lower({DUCKDB.text(name[-1])}) AND {in_schema(name[:-1])}"
-        return next((sql for (sql,) in self._rows(f"SELECT sql FROM duckdb_views() WHERE {named}")), None)
+        return next((sql for (sql,) in self._rows(_view_query(name))), None)
 
     def identity(self) -> Sequence[Any] | None:
         ((path, schema),) = self._rows(
             "SELECT path, current_schema() FROM duckdb_databases() WHERE database_name = current_database()"
         )
-        return [*map(os.path.realpath, (path, *self.files)), schema] if path else None
+        files = sorted(map(os.path.realpath, self.files))
+        return [path and os.path.realpath(path), schema, *files] if files else None
 
     def is_stored(self, table: TableName) -> bool:
         named = f"= lower({DUCKDB.text(table[-1])}) AND {in_schema(table[:-1])}"
@@ -268,10 +273,16 @@ class DuckRelation(Source):
             self.schema = _schema_of(self._relation.limit(0))
         # It may stand on a stream, and streamreg cannot open a transaction on its connection.
         self.repeatable = self.cheap_to_read = False
-        self.hides_files = True
+        self.hides_files = self.is_opaque = True
 
     def dependencies(self) -> Dependencies:
-        return dependencies(self._relation.sql_query(), DUCKDB.name, lambda _: None)
+        return dependencies(self._relation.sql_query(), DUCKDB.name, self._view_definition)
+
+    def _view_definition(self, name: TableName) -> str | None:
+        """The relation's connection is out of reach, but a subquery of the relation's runs on it."""
+        with duckdb_errors():
+            found = self._relation.limit(0).aggregate("count(*)").project(f"({_view_query(name)} LIMIT 1)").fetchall()
+        return found[0][0]
 
     def parts(self, request: Request) -> list[Batches]:
         return [

@@ -19,6 +19,7 @@ from streamreg.formula.declared import is_category, order_of, with_order
 from streamreg.formula.kinds import Kind, kind_of
 from streamreg.names import Names
 from streamreg.sources.base import Batches, Request, Source, runs_of
+from streamreg.sources.dependencies import Dependencies
 from streamreg.sources.duck import DuckDatabase, connect_memory, duckdb_errors
 from streamreg.sources.duck_syntax import columns_in
 from streamreg.sources.table import SqlTable, parenthesised
@@ -38,7 +39,7 @@ class Filtered(Source):
         self._source, self._where = source, where
         self.files, self.cheap_to_read, self.is_one_time = source.files, source.cheap_to_read, source.is_one_time
         self.hides_files, self.index_columns = source.hides_files, source.index_columns
-        self.pandas_metadata = source.pandas_metadata
+        self.is_opaque, self.pandas_metadata = source.is_opaque, source.pandas_metadata
         self._engine = connect_memory(threads=1)
         self._cursors = threading.local()
         self._tested = columns_in(self._engine, parenthesised(where), source.schema.names) or source.schema.names[:1]
@@ -127,6 +128,9 @@ class Filtered(Source):
         columns = list(dict.fromkeys([*request.columns, *self._tested]))
         return self._source.reading(replace(request, columns=columns))
 
+    def dependencies(self) -> Dependencies:
+        return self._source.dependencies()
+
     def guessed(self) -> list[str]:
         return self._source.guessed()
 
@@ -174,7 +178,7 @@ class Queried(SqlTable):
             database.connection.register("streamreg_rows", _Replayed(source, batch_rows))
         super().__init__(database, query=f"WITH {DATA} AS ({rows}) SELECT * FROM {parenthesised(query)}", where=where)
         self.files, self.cheap_to_read, self.is_one_time = source.files, source.cheap_to_read, source.is_one_time
-        self._source = source
+        self._source, self.is_opaque = source, source.is_opaque
         self.schema = pa.schema([self._with_declarations(field) for field in self.schema])
 
     def _with_declarations(self, field: pa.Field) -> pa.Field:

@@ -1,6 +1,7 @@
 """Data that is already in the program: Arrow, pandas, Polars, and any Arrow stream."""
 
 import datetime as dt
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -11,6 +12,7 @@ import pyarrow as pa
 from streamreg.errors import DataError, SourceError, StreamregError
 from streamreg.sources.arrow_columns import is_ordered, plain_column, plain_field, with_pandas_categories
 from streamreg.sources.base import Batches, Request, Source, Wanted, batch_of, first_line
+from streamreg.sources.dependencies import Dependencies
 from streamreg.sources.pandas_types import has_labels
 
 _PARTS_PER_THREAD = 8
@@ -154,7 +156,8 @@ class ArrowStream(Source):
     """Batches from other code, of which nothing is known. `batches` starts them anew, unless the stream is one-time."""
 
     repeatable = False
-    hides_files = True
+    hides_files = is_opaque = True
+    plan = ""  # Polars' account of what it reads
 
     def __init__(
         self,
@@ -166,6 +169,9 @@ class ArrowStream(Source):
         self.schema, self.pandas_metadata = _plain_schema(head, wanted), head.schema.pandas_metadata
         self.is_one_time, self.cheap_to_read = is_one_time, not is_one_time
         self._batches, self._wanted, self._used = batches, wanted, False
+
+    def dependencies(self) -> Dependencies:
+        return Dependencies(texts=set(re.findall(r"SCAN \[([^],]+)", self.plan)))
 
     def parts(self, request: Request) -> list[Batches]:
         def read() -> Batches:
@@ -217,7 +223,8 @@ def _dataset_source(dataset: Any, wanted: Wanted) -> ArrowStream:
     )
     stream.schema = with_pandas_categories(stream.schema, stream.pandas_metadata, wanted)
     if getattr(getattr(dataset, "filesystem", None), "type_name", None) == "local":
-        stream.files, stream.repeatable, stream.hides_files = tuple(dataset.files), True, False
+        stream.files, stream.repeatable = tuple(dataset.files), True
+        stream.hides_files = stream.is_opaque = False
     return stream
 
 
@@ -259,7 +266,7 @@ def frame_source(data: Any, wanted: Wanted) -> Source | None:
             return (batch for frame in data.select(columns).collect_batches() for batch in pa.table(frame).to_batches())
 
         stream = ArrowStream(pa.table(data.clear().collect()), collected, wanted)
-        stream.cheap_to_read = False
+        stream.cheap_to_read, stream.plan = False, data.explain(optimized=False)
         return stream
     if isinstance(data, pa.Table | pa.RecordBatch) or (package == "polars" and kind == "DataFrame"):
         return ArrowTable(pa.table(data), wanted)

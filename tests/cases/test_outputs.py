@@ -35,6 +35,8 @@ READERS = {
     "lazy frame": pl.scan_parquet,
     "relation": lambda path: duckdb.read_parquet(str(path)),
     "view": view_of,
+    "part of a lazy frame": lambda path: pl.scan_parquet(path).select("x").head(2),
+    "relation on a view": lambda path: view_of(path).sql("FROM v"),
     "stream": lambda path: pa.RecordBatchReader.from_batches(pq.read_schema(path), pq.ParquetFile(path).iter_batches()),
 }
 
@@ -67,6 +69,71 @@ def test_only_earlier_predictions_are_replaced_unasked(command, tmp_path, name):
     assert command(*predict, "--if-exists", "error")[0] == 1
 
 
+def test_a_stream_of_some_columns_does_not_replace_its_file(tmp_path):
+    sr.write_predictions(FIT, ROWS, path := tmp_path / "a.parquet")
+    with pytest.raises(sr.OutputError, match="columns y, which would be lost"):
+        sr.write_predictions(FIT, pyarrow.dataset.dataset(path).scanner(columns=["x"]).to_reader(), path)
+
+
+def test_a_job_that_reads_a_glob_in_sql_reruns(tmp_path):
+    (tmp_path / "data").mkdir()
+    ROWS.to_parquet(tmp_path / "data/a.parquet")
+    rows = {"query": f"FROM '{tmp_path}/data/*.parquet'"}
+    for _ in range(2):
+        sr.write_predictions(FIT, duckdb.connect(), tmp_path / "scored.parquet", **rows)
+    with pytest.raises(sr.OutputError, match="part of one"):
+        sr.write_predictions(FIT, duckdb.connect(), tmp_path / "data/scored.parquet", **rows)
+
+
+@pytest.mark.parametrize("columns", [["city", "x", "expert_prediction"], ["city", "prediction"]], ids=str)
+def test_other_peoples_predictions_are_not_ours(database, tmp_path, columns):
+    pq.write_table(theirs := pa.table({name: [1.0] for name in columns}), path := tmp_path / "theirs.parquet")
+    with pytest.raises(sr.OutputError, match="does not hold earlier"):
+        sr.write_predictions(FIT, ROWS, path)
+    with pytest.raises(sr.OutputError, match="does not hold earlier"):
+        write(database.put(theirs, "scored"), if_exists="replace")
+
+
+def test_a_job_reruns_whatever_becomes_of_its_sources_columns(database):
+    noon = dt.datetime(2024, 1, 1, 12)
+    nights = [dict.fromkeys("abc", 1), {"e": 1}, {"e": noon}, {"e": "text"}, {"e": 0.5}, {"e": 1}, {"e": True}]
+    for columns in nights:
+        write(database, {"x": [1.0], **{name: [value] for name, value in columns.items()}}, if_exists="replace")
+        found = database.sql("SELECT * FROM scored").iloc[0]
+        assert all(found[name] == value or str(found[name]).startswith(str(value)) for name, value in columns.items())
+
+
+def test_durations_are_appended(database):
+    for mode in ("error", "append"):
+        write(database, {"x": [1.0], "wait": [dt.timedelta(days=90)]}, if_exists=mode)
+    assert len(database.sql("SELECT x FROM scored")) == 2
+
+
+@pytest.mark.parametrize("column", ["whole", "money"])
+def test_postgresqls_own_ways_to_round_and_to_cascade(open_store, column):
+    (database := open_store("postgresql")).sql(
+        "CREATE DOMAIN whole AS NUMERIC(10, 0)",
+        f"CREATE TABLE scored (x FLOAT, prediction {column})",
+        "CREATE TABLE archive () INHERITS (scored)",
+    )
+    for mode, message in (("append", "would round"), ("replace", "rows of archive")):
+        with pytest.raises(sr.OutputError, match=message):
+            write(database, {"x": [1.1]}, if_exists=mode)
+
+
+@pytest.mark.parametrize("kind", MYSQL)
+def test_mysql_keeps_a_columns_rules_and_a_views_security(open_store, kind):
+    (database := open_store(kind).put(BASE)).sql(
+        "CREATE TABLE scored (x INT NOT NULL DEFAULT 7 COMMENT 'ours', prediction DOUBLE)",
+        "CREATE SQL SECURITY INVOKER VIEW shown AS SELECT x, y AS prediction FROM t",
+    )
+    write(database, {"x": [2**40]}, if_exists="replace")
+    sr.create_view(FIT, database.location, "shown", table="t", if_exists="replace")
+    column = database.sql("SHOW FULL COLUMNS FROM scored").iloc[0]
+    assert (column.Type[:6], column.Null, column.Default, column.Comment) == ("bigint", "NO", "7", "ours")
+    assert "SQL SECURITY INVOKER" in database.sql("SHOW CREATE VIEW shown").iloc[0, 1]
+
+
 def test_only_an_earlier_report_is_replaced(tmp_path):
     (path := tmp_path / "index.html").write_text("<!doctype html><title>Our team</title>")
     with pytest.raises(sr.OutputError, match="not an earlier report"):
@@ -82,7 +149,9 @@ def test_only_an_earlier_report_is_replaced(tmp_path):
 def test_the_input_survives_under_another_spelling(database, rows, is_scored):
     write(database, name="t") if is_scored else database.put(BASE)
     database.sql("CREATE VIEW v AS SELECT x FROM t WHERE x > 3")
-    if database.kind == "duckdb":
+    if database.kind == "duckdb" and rows == {"table": "v"}:
+        source, rows = (output := duckdb.connect(database.location)).sql("FROM v"), {}
+    elif database.kind == "duckdb":
         source = (output := duckdb.connect(database.location)).cursor()
     else:
         source, url = database.location, database.engine.url

@@ -116,5 +116,9 @@ class PostgreSql(Backend):
         return adbc.fetch({**given, **reached}, self.run("SELECT pg_export_snapshot()").scalar_one(), sql, types)
 
     def cascades(self, table: TableName) -> list[str]:
-        sql = f"SELECT conrelid::regclass::text FROM pg_constraint WHERE confrelid = {self.oid(table)}"
-        return list(self.run(f"{sql} AND confdeltype IN ('c', 'n', 'd')").scalars())
+        keys = (
+            f"SELECT conrelid FROM pg_constraint WHERE confrelid = {self.oid(table)} AND confdeltype IN ('c', 'n', 'd')"
+        )
+        heirs = f"SELECT inhrelid FROM pg_inherits WHERE inhparent = {self.oid(table)}"
+        sql = f"SELECT relname FROM pg_class WHERE oid IN ({keys}) OR oid IN ({heirs}) AND NOT relispartition"
+        return list(self.run(sql).scalars())
