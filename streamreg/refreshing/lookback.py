@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from streamreg.errors import ModelFileError
@@ -14,9 +15,14 @@ def final_partitions(history: History | None, lookback: int | None) -> list[Any]
     """Return all but the newest stored partition and so many before it. A date in the future is not the newest."""
     if history is None or lookback is None or history.by_file:
         return []
-    tomorrow = dt.datetime.now(dt.UTC).date() + dt.timedelta(days=1)
-    past = [each for each in history.partitions.to_pylist() if type(each) is not dt.date or each <= tomorrow]
-    return past[: -lookback - 1]
+    return [each for each in history.partitions.to_pylist() if not _is_in_future(each)][: -lookback - 1]
+
+
+def _is_in_future(partition: Any) -> bool:
+    """A day may also be kept as text, or as a number such as 20240131."""
+    with suppress(ValueError):
+        return dt.date.fromisoformat(str(partition)) > dt.datetime.now(dt.UTC).date() + dt.timedelta(days=1)
+    return False
 
 
 def lost_rows(partitions: list[Any], reason: str) -> ModelFileError:
@@ -39,10 +45,13 @@ def partitions_to_keep(
     One that has them all is simply fitted. One that holds only recent rows adds to them, unless it disagrees with them.
     """
     before, now = rows_by_unit(history.moments), Counter() if fresh is None else rows_by_unit(fresh)
-    short = [each for each in final if each not in present or (each in changed and now[each] < before[each])]
-    if not short:
+    absent, differing = [each for each in final if each not in present], [each for each in final if each in changed]
+    # Recent rows may start in the middle of a partition.
+    oldest = [each for each in final if each in present][:1]
+    is_cut = bool(oldest) and differing == oldest and now[oldest[0]] < before[oldest[0]]
+    if not (absent or is_cut):
         return []
     has_common_ground = bool(present.intersection(before) - changed)
-    if changed.intersection(final).difference(short) or (is_known_other and not has_common_ground):
-        raise lost_rows(short, "seems not to be the source that they came from")
+    if (differing and not is_cut) or (is_known_other and not has_common_ground):
+        raise lost_rows(absent or oldest, "seems not to be the source that they came from")
     return final

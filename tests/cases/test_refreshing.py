@@ -97,9 +97,12 @@ def test_a_partition_that_is_not_stored_is_always_read(database, refresh, partit
     assert_fits_agree(result.fit, WHOLE)
 
 
-def test_a_date_in_the_future_is_not_the_newest(open_store, refresh):
+@pytest.mark.parametrize(
+    "spelt", [lambda day: day, str, lambda day: int(f"{day:%Y%m%d}")], ids=["date", "text", "number"]
+)
+def test_a_date_in_the_future_is_not_the_newest(open_store, refresh, spelt):
     days = [dt.date(2024, 1, 1) + dt.timedelta(day) for day in FRAME.day[:-2]] + [dt.date(2204, 1, 1), dt.date.max]
-    database, rows = open_store("duckdb"), FRAME.assign(day=days)
+    database, rows = open_store("duckdb"), FRAME.assign(day=list(map(spelt, days)))
     refresh(database.put(rows.drop(range(380, 390))).source, lookback=1)
     assert_fits_agree(refresh(database.put(rows).source, lookback=1).fit, WHOLE)
 
@@ -139,6 +142,22 @@ def test_another_database_is_not_mixed_with_the_first(open_store, refresh, tmp_p
     with pytest.raises(sr.ModelFileError, match="seems not to be the source"):
         refresh(other.put(rows[200:]).source, lookback=1)
     assert_fits_agree(refresh(other.put(rows).source, lookback=1).fit, sr.fit("y ~ x", rows))
+
+
+def test_a_smaller_frame_with_the_same_days_is_not_mixed_in(refresh):
+    refresh(FRAME, lookback=1)
+    assert_fits_agree(refresh(rows := FRAME[::2].assign(y=-FRAME.y), lookback=1).fit, sr.fit("y ~ x", rows))
+
+
+@pytest.mark.parametrize("rows", [{"table": "outside"}, {"query": "SELECT * FROM inside"}], ids=str)
+def test_a_view_behind_a_view_is_redefined(database, refresh, rows):
+    for scale in (1, 0.01):
+        database.sql("DROP VIEW IF EXISTS outside", "DROP VIEW IF EXISTS inside")
+        database.put(FRAME).sql(
+            f"CREATE VIEW inside AS SELECT y, x * {scale} AS x, day FROM t",
+            "CREATE VIEW outside AS SELECT * FROM inside",
+        )
+        assert refresh(database.location, lookback=1, **rows).fit.coef["x"] == approx(WHOLE.coef["x"] / scale)
 
 
 def test_a_database_that_has_moved_carries_on(open_store, refresh, tmp_path):
