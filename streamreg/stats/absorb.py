@@ -108,7 +108,9 @@ class Absorber:
         most = 1000 + 4 * len(target)
         if self._descend(*state, by_diagonal, takewhile(lambda step: not is_slow(step), range(most))):
             return state
-        if self._inverse is not None and self._descend(*state, self._inverse, range(most)):
+        if self._inverse is not None and any(
+            self._descend(*state, precondition, range(most)) for precondition in (self._inverse, by_diagonal)
+        ):
             return state
         raise ConvergenceError(
             "The fixed effects did not converge. They are connected too weakly, or the weights differ too much; "

@@ -166,6 +166,15 @@ def test_a_chain_of_workers_and_firms_with_uneven_weights(effects):
     assert sr.predict(fit, rows).read_pandas().prediction.tolist() == approx(oracle.fittedvalues.tolist(), abs=1e-5)
 
 
+def test_a_long_chain_with_years():
+    random, worker = np.random.default_rng(0), np.arange(80_000) // 4
+    rows = {"worker": worker, "firm": worker + np.arange(80_000) % 2, "year": random.integers(0, 5, 80_000)}
+    rows |= {"x": random.normal(size=80_000), "w": np.exp(3 * random.normal(size=80_000))}
+    y = 2 * rows["x"] + np.sin(worker) + rows["firm"] / 50 + rows["year"]
+    fit = sr.fit("y ~ x | worker + firm + year", {**rows, "y": y}, weights="w")
+    assert (fit.coef["x"], fit.df_resid) == (approx(2), 80_000 - 1 - 20_000 - 20_000 - 4)
+
+
 def test_a_reader_that_is_left_half_read_leaves_blas_alone():
     def blas_threads():
         return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
