@@ -3,6 +3,8 @@
 import datetime as dt
 import os
 import random
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,7 @@ import pytest
 from pytest import approx
 
 import streamreg as sr
-from tests.support import assert_fits_agree, assert_matches, sample
+from tests.support import Store, assert_fits_agree, assert_matches, sample
 
 FRAME = sample(400)[["y", "x", "a", "b", "w", "firm"]].assign(id=range(400), day=np.arange(400) // 40)
 FORMULA = "y ~ x + a"
@@ -72,15 +74,46 @@ def test_a_random_history(database, path, table, options):
         database.sql(f"UPDATE cutoff SET firm = {generator.randrange(8)}")
 
 
-def test_a_random_history_under_lookback(database, path):
-    """The promise is kept: days arrive out of order, some far ahead, and no stored day changes."""
+def test_a_random_history_under_lookback(database, path, tmp_path):
+    """Days arrive out of order, some far ahead, and no stored day changes. Now and then the source is another."""
     generator, days = random.Random(0), [*range(12), 900, 90_000]
     generator.shuffle(days)
     frame = FRAME.assign(day=[dt.date(2024, 1, 1) + dt.timedelta(days[at % 14]) for at in range(400)])
-    for count in range(2, 15, 2):
-        rows = frame[frame.id % 14 < count]
-        result = sr.refresh(path, FORMULA, database.put(rows).source, partition="day", lookback=1)
+    other = Store("duckdb", "stream", Path(tempfile.mkdtemp(dir=tmp_path)))
+    for count in range(2, 15):
+        store, sign = generator.choice([(database, 1), (database, 1), (other, -1)])
+        rows = frame[frame.id % 14 < count].assign(y=sign * frame.y)
+        result = sr.refresh(path, FORMULA, store.put(rows).source, partition="day", lookback=1)
         assert_fits_agree(result.fit, sr.fit(FORMULA, rows))
+
+
+def test_a_random_history_of_csv_files(path, tmp_path):
+    """One file settles the order of day and month for all, and the condition reads a file outside the set."""
+    generator, where = random.Random(0), f"firm >= (FROM '{tmp_path}/cutoff.csv')"
+    (folder := tmp_path / "rows").mkdir()
+    frame, parts = FRAME.assign(first=1 + FRAME.id % 12, second=1 + FRAME.id % 7), {}
+
+    def write(name, rows):
+        parts[name] = rows
+        rows.assign(d=[f"{a:02}/{b:02}/2024" for a, b in zip(rows["first"], rows.second, strict=True)]).to_csv(
+            folder / f"{name}.csv", index=False
+        )
+
+    for step in range(12):
+        if step % 3 == 0:
+            day, month = ("first", "second")[:: 1 if step % 2 else -1]
+            write("settling", frame[:20].assign(**{day: 25}))
+        elif step % 3 == 1:
+            write(generator.randrange(3), frame.sample(60, random_state=step))
+        if step % 3 == 2 or not step:
+            (tmp_path / "cutoff.csv").write_text(f"firm\n{(cutoff := generator.randrange(12))}\n")
+        rows = pd.concat(parts.values())
+        rows["d"] = pd.to_datetime(
+            {"year": 2024, "month": rows[month].to_numpy(), "day": rows[day].to_numpy()}
+        ).to_numpy()
+        assert_fits_agree(
+            sr.refresh(path, "y ~ d", folder, where=where).fit, sr.fit("y ~ d", rows[rows.firm >= cutoff])
+        )
 
 
 def test_only_what_changed_is_read(database, path):
