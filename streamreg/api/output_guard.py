@@ -1,6 +1,6 @@
 """Refuses an output that would destroy an input, or anything else that is not an earlier output.
 
-Two spellings or objects can name one place in more ways than can be listed, so no test here relies on telling.
+One place can be named in more ways than can be listed, so the last word is with what an output holds.
 """
 
 import os

@@ -11,9 +11,9 @@ from streamreg.names import listing
 from streamreg.stats.moments import Moments
 
 
-def final_partitions(history: History | None, lookback: int | None) -> list[Any]:
+def final_partitions(history: History, lookback: int | None) -> list[Any]:
     """Return all but the newest stored partition and so many before it. A date in the future is not the newest."""
-    if history is None or lookback is None or history.by_file:
+    if lookback is None or history.by_file:
         return []
     return [each for each in history.partitions.to_pylist() if not _is_in_future(each)][: -lookback - 1]
 

@@ -158,33 +158,44 @@ def refresh_model(
     return scan.with_same_rows(task) if scan.source.is_one_time and _needs_rows(scan.design) else task(scan)
 
 
-def _refresh(
-    before: Stored | None, selection: str, window: int | None, lookback: int | None, scan: Scan
-) -> tuple[Stored, Changes]:
-    design, source, run_at = scan.design, scan.source, dt.datetime.now(dt.UTC)
-    by_file = source.of_files(source.files) is not None
-    final = final_partitions(before.history if before else None, None if by_file else lookback)
-    if before is not None and not (
-        before.history.by_file == by_file and _can_reuse(before.model.design, design, bool(final))
-    ):
-        before = None
-    old, previous = (None, None) if before is None else (before.history, before.model)
-    # A digest, because an address is not to be stored.
-    identity = None if (known := source.identity()) is None else hashlib.sha256(repr(known).encode()).hexdigest()
-    reading = source.reading(scan.request())
-
-    stored = {} if old is None else dict(zip(old.units.to_pylist(), old.fingerprints.to_pylist(), strict=True))
-    if old is not None and old.reading != reading:
-        stored = dict.fromkeys(stored)
-    is_same_source = old is not None and identity is not None and (old.source, old.reading) == (identity, reading)
-    survey = survey_files(scan, stored) if by_file else survey_partitions(scan, stored, final * is_same_source)
+def _survey(
+    scan: Scan, old: History | None, stored: dict[Any, str | None], final: list[Any], origin: tuple[str | None, str]
+) -> tuple[Survey, set[Any]]:
+    """Find what the source holds now, and which stored units changed. `origin` is its identity and its reading."""
+    is_same_source = old is not None and old.source is not None and (old.source, old.reading) == origin
+    if _is_by_file(scan):
+        survey = survey_files(scan, stored)
+    else:
+        survey = survey_partitions(scan, stored, skipped=final if is_same_source else [])
     changed = _changed(survey, old, stored)
     if old is None and (lost := [each for each in final if each not in survey.fingerprints]):
         raise lost_rows(lost, "their sums no longer serve, since a column has been added or has changed type")
-    if old is not None and final and not is_same_source:
-        is_other = old.source is not None and (old.source, old.reading) != (identity, reading)
-        kept = partitions_to_keep(old, final, survey.fresh, changed, set(survey.fingerprints), is_other)
-        survey, changed = _without(survey, kept), changed.difference(kept)
+    if old is None or is_same_source or not final:
+        return survey, changed
+    kept = partitions_to_keep(old, final, survey.fresh, changed, set(survey.fingerprints), old.source is not None)
+    return _without(survey, kept), changed.difference(kept)
+
+
+def _is_by_file(scan: Scan) -> bool:
+    return scan.source.of_files(scan.source.files) is not None
+
+
+def _refresh(
+    before: Stored | None, selection: str, window: int | None, lookback: int | None, scan: Scan
+) -> tuple[Stored, Changes]:
+    design, by_file, run_at = scan.design, _is_by_file(scan), dt.datetime.now(dt.UTC)
+    final = final_partitions(before.history, lookback) if before and not by_file else []
+    if before and not (before.history.by_file == by_file and _can_reuse(before.model.design, design, bool(final))):
+        before = None
+    old, previous = (None, None) if before is None else (before.history, before.model)
+    # A digest, because an address is not to be stored.
+    identity = None if (known := scan.source.identity()) is None else hashlib.sha256(repr(known).encode()).hexdigest()
+    reading = scan.source.reading(scan.request())
+
+    stored = {} if old is None else dict(zip(old.units.to_pylist(), old.fingerprints.to_pylist(), strict=True))
+    if old is not None and old.reading != reading:
+        stored = dict.fromkeys(stored)  # the same fingerprint may now stand for other values
+    survey, changed = _survey(scan, old, stored, final, (identity, reading))
 
     fingerprints = {**{unit: stored[unit] for unit in stored if unit in survey.unchecked}, **survey.fingerprints}
     moments, digests = _statistics(survey, old, stored), texts(list(fingerprints.values()))
