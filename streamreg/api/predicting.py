@@ -12,6 +12,7 @@ import pyarrow as pa
 from streamreg.api.options import Reading, ReadOptions
 from streamreg.errors import SourceError, StreamregWarning, UsageError
 from streamreg.formula.declared import order_of, with_order
+from streamreg.formula.expr import column_names
 from streamreg.formula.kinds import kinds_of
 from streamreg.formula.spec import name_tuple
 from streamreg.locations import holds_connection, locate
@@ -37,6 +38,13 @@ def bound_to(wish: Wish, schema: pa.Schema, keep: str | Sequence[str] | None = N
     if wish.needs_weight and binding.weight is None:
         warnings.warn(
             "The new rows have no weights, so each is taken to have weight 1.", StreamregWarning, stacklevel=4
+        )
+    observed = [Names(schema.names).find(name) for name in column_names(wish.observed)] if wish.observed else [None]
+    if binding.observed is None and all(observed):
+        warnings.warn(
+            f"There is no residual column, because {observed[0]!r} does not hold numbers here.",
+            StreamregWarning,
+            stacklevel=4,
         )
     return binding, kept
 

@@ -160,3 +160,8 @@ def test_a_quoted_code_is_text_even_where_its_twin_is_absent(saved):
     assert sr.predict(first, rows("1.10", "1.2")).read_all()["prediction"].null_count == 2
     assert sr.fit("y ~ 1", rows("1.10", "1.1"), where="code = '1.10'").n == 2
     assert sr.predict(sr.fit("y ~ 1", FRAME), rows("1.10", "1.1")).read_all()["code"][0].as_py() == "1.10"
+
+
+def test_a_response_that_is_text_is_not_passed_over_in_silence(saved):
+    with pytest.warns(sr.StreamregWarning, match="no residual column, because 'y'"):
+        assert sr.predict(sr.fit("y ~ x", FRAME), saved("y,x\n#DIV/0!,1\n")).schema.names == ["y", "x", "prediction"]
