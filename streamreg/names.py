@@ -34,7 +34,7 @@ def split_list(text: str, marks: str = ",") -> list[str]:
     return [piece.strip() for piece in pieces if piece.strip()]
 
 
-def _cut_short(name: str) -> str:
+def cut_short(name: str) -> str:
     """PostgreSQL keeps the first 63 bytes of a name, and takes any longer one for those."""
     return name.encode(errors="ignore")[:63].decode(errors="ignore")
 
@@ -48,7 +48,7 @@ class Names:
 
     def find(self, name: str) -> str | None:
         """An exact match, else the only match that ignores case and outer spaces."""
-        similar = self._folded.get(fold(name)) or self._folded.get(fold(_cut_short(name)), [])
+        similar = self._folded.get(fold(name)) or self._folded.get(fold(cut_short(name)), [])
         matches = [each for each in similar if each == name] or similar
         if len(matches) > 1:
             listed = " and ".join(map(repr, matches[:5]))

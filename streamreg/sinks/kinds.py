@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from streamreg.names import fold
+from streamreg.names import cut_short, fold
 
 # The last columns of predictions, under any prefix.
 _PREDICTED = re.compile(r"(?:.*\0)?([^\0]*)prediction(\0\1lower\0\1upper)?(\0\1residual)?", re.DOTALL)
@@ -34,15 +34,19 @@ class Predictions:
     prefix: str
     name: str = "predictions"
 
+    @property
+    def _known(self) -> set[str]:
+        return {fold(spelling) for name in self.inputs for spelling in (name, cut_short(name))}
+
     def would_lose(self, columns: Sequence[str]) -> list[str]:
         """Return the columns of an earlier output that came from its source, and that this source lacks."""
-        inputs = set(map(fold, self.inputs))
+        inputs = self._known
         passed = takewhile(lambda column: not fold(column).endswith("prediction"), columns)
         return [column for column in passed if fold(column) not in inputs]
 
     def describes(self, columns: Sequence[str]) -> bool:
         """Earlier predictions have this run's prediction column, after columns of which the source has some."""
-        folded, inputs = list(map(fold, columns)), set(map(fold, self.inputs))
+        folded, inputs = list(map(fold, columns)), self._known
         if (last := _PREDICTED.fullmatch("\0".join(folded))) and last[1] != fold(self.prefix):
             return inputs.issuperset(folded[: folded.index(f"{last[1]}prediction")])  # only the prefix has changed
         if (prediction := fold(f"{self.prefix}prediction")) not in folded:
@@ -54,7 +58,7 @@ class Predictions:
 
     def owned(self, columns: Sequence[str]) -> Sequence[str]:
         """Return the columns that come from the source or the model, as opposed to those that a user added."""
-        known = set(map(fold, (*self.inputs, *(self.prefix + name for name in _PREDICTION_COLUMNS))))
+        known = self._known | {fold(self.prefix + name) for name in _PREDICTION_COLUMNS}
         return [column for column in columns if fold(column) in known]
 
 
