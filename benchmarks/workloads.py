@@ -290,14 +290,13 @@ def refresh_files():
 
 def _duckdb_days():
     path, stored = str(data.FOLDER / "days.duckdb"), str(data.FOLDER / "days.sreg")
-    if not os.path.exists(path):
-        shutil.move(
-            data.duckdb_file("days_990", f"CREATE TABLE t AS {data.days(0, 990)}"), partial := path + ".partial"
-        )
-        sr.refresh(stored, formula(10), partial, partition="day", rebuild=True)
-        with duckdb.connect(partial) as connection:
+    if not os.path.exists(stored):
+        # Built from the file's final path, since a source at another address is checked whole.
+        shutil.move(data.duckdb_file("days_990", f"CREATE TABLE t AS {data.days(0, 990)}"), path)
+        sr.refresh(partial := stored + ".partial", formula(10), path, partition="day", rebuild=True)
+        with duckdb.connect(path) as connection:
             connection.execute(f"INSERT INTO t {data.days(990, 10)}")
-        os.rename(partial, path)
+        os.rename(partial, stored)
     return path, 10, stored
 
 
