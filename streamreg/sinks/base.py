@@ -14,7 +14,7 @@ from streamreg.errors import OutputError
 from streamreg.formula.kinds import Kind, kind_of
 from streamreg.names import Names, listing
 from streamreg.sinks.column_types import holds, in_stored_zone
-from streamreg.sinks.kinds import OutputKind
+from streamreg.sinks.kinds import OutputKind, unnamed_column
 from streamreg.sqlgen.dialects import Dialect
 from streamreg.sqlgen.table_names import TableName, find_table, stored_name
 
@@ -117,9 +117,12 @@ class Sink:
         found = self.existing(delivery.name, delivery.kind, if_exists)
         stored = {} if found is None else self.columns(found)
         names = Names(list(stored))
-        fields = [
-            each.with_name(names.find(each.name) or stored_name(self.dialect, each.name)) for each in delivery.schema
-        ]
+
+        def name_for(position: int, name: str) -> str:
+            kept = stored_name(self.dialect, name or unnamed_column(position))
+            return next((match for match in map(names.find, (name, kept)) if match is not None), kept)
+
+        fields = [each.with_name(name_for(position, each.name)) for position, each in enumerate(delivery.schema)]
         schema = pa.schema([each.with_type(in_stored_zone(each.type, stored.get(each.name))) for each in fields])
 
         def batches() -> Iterator[pa.RecordBatch]:

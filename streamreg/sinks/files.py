@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import BinaryIO, cast
@@ -15,6 +16,7 @@ from streamreg.store.atomic import replacing
 
 Writer = Callable[[BinaryIO, pa.Schema, Iterable[pa.RecordBatch]], None]
 _HEADER_BYTES = 1 << 20
+_FORMULA = r"\s*[-=+@]|[\t\r]"
 _NUMBER = r"^[-+]?[0-9.,]*([eE][-+]?[0-9]+)?$"
 
 
@@ -22,7 +24,7 @@ def _as_plain_text(cells: pa.Array) -> pa.Array:
     """A spreadsheet would run text that starts like a formula; an apostrophe in front keeps it text."""
     import pyarrow.compute as pc
 
-    risky = pc.match_substring_regex(cells, r"^\s*[-=+@]|^[\t\r]")
+    risky = pc.match_substring_regex(cells, f"^(?:{_FORMULA})")
     if not risky.true_count:
         return cells
     risky = pc.and_not(risky, pc.match_substring_regex(cells, _NUMBER))
@@ -96,7 +98,8 @@ def describe(path: str) -> tuple[list[str], bool]:
         with pa.input_stream(path) as stream:
             head = stream.read(_HEADER_BYTES).decode(errors="replace")
         names = next(csv.reader(io.StringIO(head, newline="")), [])
-        return names, head.startswith(",".join('"{}"'.format(name.replace('"', '""')) for name in names) + "\n")
+        is_ours = head.startswith(",".join('"{}"'.format(name.replace('"', '""')) for name in names) + "\n")
+        return [re.sub(f"^'(?={_FORMULA})", "", name) for name in names], is_ours
     return [], False
 
 

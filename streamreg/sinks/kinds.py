@@ -12,6 +12,11 @@ _PREDICTED = re.compile(r"(?:.*\0)?([^\0]*)prediction(\0\1lower\0\1upper)?(\0\1r
 _PREDICTION_COLUMNS = ("prediction", "lower", "upper", "residual")
 
 
+def unnamed_column(position: int) -> str:
+    """Return a table's name for a column that has none, such as the index that pandas writes to CSV."""
+    return f"v{position}"  # as DuckDB calls it
+
+
 @dataclass(frozen=True)
 class Results:
     """One of the two tables of `write_results`."""
@@ -36,7 +41,11 @@ class Predictions:
 
     @property
     def _known(self) -> set[str]:
-        return {fold(spelling) for name in self.inputs for spelling in (name, cut_short(name))}
+        return {
+            fold(spelling)
+            for position, name in enumerate(self.inputs)
+            for spelling in (name, cut_short(name) or unnamed_column(position))
+        }
 
     def would_lose(self, columns: Sequence[str]) -> list[str]:
         """Return the columns of an earlier output that came from its source, and that this source lacks."""

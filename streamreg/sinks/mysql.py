@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from contextlib import ExitStack
 from typing import Any
 
@@ -13,6 +14,8 @@ from streamreg.sinks.alchemy import AlchemySink
 from streamreg.sinks.base import StoredTypes, TableWrite
 from streamreg.sinks.sql_types import Spelt
 from streamreg.sources.backends.mysql import MySql
+from streamreg.sources.base import Wanted
+from streamreg.sqlgen.expressions import SOURCE
 from streamreg.sqlgen.table_names import TableName
 
 _ROW_KEY = "streamreg_row"  # an invisible primary key, for servers that demand one
@@ -21,11 +24,21 @@ _ROW_KEY = "streamreg_row"  # an invisible primary key, for servers that demand 
 class MySqlSink(AlchemySink):
     _backend: MySql
 
+    def _reflect(self, what: str, name: TableName) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Unknown (column definition|schema content)")  # see `columns`
+            return super()._reflect(what, name)
+
     def columns(self, name: TableName) -> StoredTypes:
+        sql = f"SELECT column_name FROM information_schema.columns WHERE {self._backend.named(name)}"
+        names = self._backend.run(f"{sql} ORDER BY ordinal_position").scalars().all()
         if self._backend.engine_of(name) is None:  # a view, which may no longer bind
-            sql = f"SELECT column_name FROM information_schema.columns WHERE {self._backend.named(name)}"
-            return dict.fromkeys(self._backend.run(f"{sql} ORDER BY ordinal_position").scalars())
-        return {column: kind for column, kind in super().columns(name).items() if column not in (_ROW_KEY, "my_row_id")}
+            return dict.fromkeys(names)
+        types = super().columns(name)
+        if set(names).difference(types):  # SQLAlchemy overlooks a column that has a line break in its name
+            described = self._backend.describe(f"{self._sql(name)} {SOURCE}", name, Wanted(everything=False))
+            types = {field.name: field.type for field in described} | types
+        return {column: types.get(column) for column in names if column not in (_ROW_KEY, "my_row_id")}
 
     def _values(self, column: pa.Array) -> list[Any]:
         values = super()._values(column)  # there is no infinity here

@@ -323,3 +323,21 @@ def test_a_view_may_be_named_like_an_alias_or_a_column(database, name):
     for _ in range(2):
         sr.create_view(FIT, database.location, name, table="t", where="x > 1", if_exists="replace")
     assert len(database.sql(f"SELECT * FROM {name}")) == 3
+
+
+@pytest.mark.parametrize("column", ["", "two\nlines"])
+@pytest.mark.parametrize("if_exists", ["replace", "append"])
+def test_a_column_with_an_odd_name_is_written_again(database, column, if_exists):
+    rows = pa.table({column: range(len(ROWS)), **BASE})
+    for _ in range(2):
+        write(database, rows, if_exists=if_exists)
+    assert database.sql("SELECT * FROM scored").shape == (
+        len(ROWS) * (1 + (if_exists == "append")),
+        rows.num_columns + 2,
+    )
+
+
+def test_a_csv_header_that_was_kept_from_being_a_formula_is_known_again(tmp_path):
+    for rows in (ROWS, ROWS[:2]):
+        sr.write_predictions(FIT, rows.assign(**{"=q": 1}), tmp_path / "p.csv", prefix="-")
+    assert len(pd.read_csv(tmp_path / "p.csv")) == 2
