@@ -15,7 +15,7 @@ _DATE = re.compile(
 )
 CENTURY = (
     "Two digits of a year do not give its century. If all the dates of a CSV file are of one century, put it into "
-    "date_format, as in '%m/%d/19%y'; if they span two, convert them with strptime in a `query`."
+    "date_format, as in '%m/%d/19%y' or '%m/%d/20%y'; if they span two, convert them with strptime in a `query`."
 )
 
 
@@ -29,7 +29,28 @@ def odd_one_out(values: Sequence[str]) -> str:
 
 
 def _two_digit_year(value: str) -> str:
+    if re.fullmatch(r"(\d[-.]\d\d?|\d\d[-.]\d)[-.]\d\d( .*)?", value):
+        return "That could be a code or a date. For dates in a CSV file, give date_format, as in '%d.%m.%y'. "
     return f"{CENTURY} " if re.fullmatch(r"\d\d?[-/. ]\w+[-/. ]\d\d( .*)?", value) else ""
+
+
+def misordered_dates(values: Sequence[str]) -> str | None:
+    """Say what is wrong if these are mostly dates that do not start with their year, and so sort wrongly as text."""
+    dates = [value for value in values if len(value) < 64 and _DATE.fullmatch(value) and not value[:3].isdigit()]
+    if 2 * len(dates) <= len(values):
+        return None
+    example = odd_one_out(values)
+    return f"is text, which does not sort as dates do; one of its values is {example!r}. {_two_digit_year(example)}"
+
+
+def check_time_order(column: str, partitions: Sequence[str]) -> None:
+    """Refuse partitions of text, given in their sorted order, if that is plainly not their order in time."""
+    numbers = [int(each) for each in partitions] if all(map(str.isdecimal, partitions)) else []
+    fault = misordered_dates(partitions)
+    if numbers != sorted(numbers):
+        fault = "is text, in which '10' comes before '9'. "
+    if fault:
+        raise DataError(f"The partition {column!r} {fault}Correct the values or cast the column in a `query`.")
 
 
 def check_categories(column: str, levels: Sequence[str]) -> None:

@@ -30,8 +30,8 @@ class Wanted:
     everything: bool = True
     kinds: Mapping[str, Kind] = field(default_factory=dict)  # in a fitted model, whose reading of them must be kept
     index: bool = False  # a pandas index is wanted too
-    is_filtered: bool = False  # by `where`
-    is_queried: bool = False  # the columns go to a `query`, which may convert them itself
+    where: str | None = None
+    query: str | None = None  # the columns go to it, and it may convert them itself
 
     @cached_property
     def _folded(self) -> dict[str, Kind | None]:
@@ -52,6 +52,9 @@ class Wanted:
 
     def was_number(self, column: str) -> bool:
         return (kind := self._folded.get(fold(column))) is not None and kind.is_number
+
+    def was_date(self, column: str) -> bool:
+        return (kind := self._folded.get(fold(column))) is not None and kind.is_date
 
     def was_text(self, column: str) -> bool:
         return self._folded.get(fold(column)) == Kind.TEXT

@@ -1,17 +1,21 @@
 """One column of a CSV source: what its cells have shown about its type, and how to read them."""
 
 import re
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamreg.errors import DataError
-from streamreg.formula.text_check import CENTURY, TextAsNumberError
+from streamreg.formula.text_check import CENTURY, TextAsNumberError, misordered_dates
 from streamreg.sources import csv_spellings as spellings
 from streamreg.sources.base import RestartError, Wanted
 from streamreg.sources.csv_codes import Codes, has_fraction
 from streamreg.sources.csv_options import CsvOptions
 from streamreg.sources.csv_spellings import NOTHING, NUMBERS, TEXT, Spelling
+from streamreg.sources.sql_uses import Uses, uses_of
+
+_SHOWN = 100  # cells that show what a column of text holds
 
 
 def _first_misfit(spelling: Spelling, cells: pa.Array) -> str | None:
@@ -32,20 +36,43 @@ class CsvColumn:
         self.name, self._options, self._is_number = name, options, wanted.is_number(name)
         default = (*spellings.MISSING_WORDS, *spellings.MISSING_NUMBERS)
         self.missing_words = list(default if options.missing is None else options.missing)
+        self._wanted = wanted
         self._codes = Codes(name) if wanted.is_named(name) and not self._is_number else None
         self._is_quoted = is_quoted  # in a file that leaves its numbers bare
         self._is_code = False  # it is text only because its numbers would merge
-        # An amount stays text where it is a key, is for a query to convert, or only passes through a prediction.
-        may_be_money = not wanted.is_queried and (self._is_number or not (self._codes or wanted.kinds))
-        self._currency = spellings.currency_of(spellings.without_missing(sample, [])) if may_be_money else None
+        currency = spellings.currency_of(spellings.without_missing(sample, []))
+        self._currency = currency if currency and self._is_amount() else None
         self._sample = cells = self._trimmed(sample)
-        self._spellings = spellings.candidates(cells, options.decimal or ".,", options.date_format)
-        self._given_format = self._spellings[1] if len(self._spellings) == 3 else None  # where it is the only reading
+        self._spellings = spellings.candidates(
+            cells, options.decimal or ".,", options.date_format, wanted.was_date(name)
+        )
+        _, first, second, *_ = self._spellings
+        self._given_format = first if second is TEXT else None  # where it is the only reading
         self._misfit: str | None = None  # a value that the given format cannot read
         if wanted.was_text(name):
             self._spellings, self._given_format = [TEXT], None
         self.learn(sample)
         self.needs_care = False  # Arrow's own number parser has failed on it
+
+    @cached_property
+    def _uses(self) -> Uses:
+        return uses_of(self.name, [sql for sql in (self._wanted.query, self._wanted.where) if sql])
+
+    def _is_amount(self) -> bool:
+        """Money stays text where it is a key, is for SQL to convert, or only passes through a prediction."""
+        if self._is_number and not self._wanted.query:
+            return True
+        if self._codes or self._uses.as_text:
+            return False
+        return self._uses.as_value or not (self._wanted.query or self._wanted.kinds)
+
+    def _is_quoted_code(self) -> bool:
+        """A quoted number is text where it is a key, is text to SQL, or only passes through a prediction."""
+        if self._is_number or any(map(self._wanted.is_number, self._uses.aliases)):
+            return False
+        if self._codes or any(map(self._wanted.is_named, self._uses.aliases)):
+            return True
+        return not self._uses.as_value and (self._uses.as_text or bool(self._wanted.kinds))
 
     @property
     def spelling(self) -> Spelling:
@@ -94,7 +121,7 @@ class CsvColumn:
         return self.spelling is not before or bool(self.rivals())
 
     def _would_merge(self, cells: pa.Array) -> bool:
-        if self._is_quoted and self.spelling.decimal and not self._is_number and has_fraction(cells):
+        if self._is_quoted and self.spelling.decimal and has_fraction(cells) and self._is_quoted_code():
             return True
         return self._codes is not None and self.may_be_codes and self._codes.would_merge(cells, self.spelling)
 
@@ -115,6 +142,21 @@ class CsvColumn:
         is_first = cells.null_count < len(cells) and self._sample.null_count == len(self._sample)
         if is_first or (len(self.decimals) > 1 and not NUMBERS[0].read(cells).equals(NUMBERS[1].read(cells))):
             self._sample = cells
+        if self.spelling is TEXT and (self._wanted.where or self._wanted.query):
+            self._refuse_text_as_value(cells)
+
+    def _refuse_text_as_value(self, cells: pa.Array) -> None:
+        """SQL would compare the text letter by letter, and say nothing."""
+        fault = misordered_dates(self._sample.drop_null()[:_SHOWN].to_pylist())
+        if not ((fault or self._is_code) and self._uses.as_value):
+            return
+        self.refuse_misfit()
+        fault = misordered_dates(cells.drop_null().unique().to_pylist()) or fault  # these have the odd value
+        fault = f"{fault}Correct the values, or" if fault else "holds codes, such as 1.1 and 1.10. For text,"
+        raise DataError(
+            f"`where` or `query` orders column {self.name!r} or computes with it, and it {fault} write "
+            f"CAST({self.name} AS TEXT), from which you can convert it further."
+        )
 
     def rivals(self) -> list[Spelling]:
         """Spellings that fit all the cells so far and read them differently from the first."""

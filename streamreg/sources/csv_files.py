@@ -55,6 +55,8 @@ class CsvFiles(Source):
                 column.refuse_misfit()
         given = self._options.date_format
         if given and not any(each.spelling.name in (given, NOTHING.name) for each in self._columns):
+            for column in self._columns:
+                column.refuse_misfit()
             first = self._first.sample[0] if self._first.sample else []
             raise DataError(
                 f"date_format={given!r} fits no column of {self._first_path}, whose first row is "

@@ -104,9 +104,9 @@ def _date(pattern: str, kind: pa.DataType, shape: str | None, cells: pa.Array) -
     return moments.cast(kind).take(distinct.indices)
 
 
-def _date_spelling(pattern: str, is_given: bool = False) -> Spelling:
+def _date_spelling(pattern: str, is_date: bool) -> Spelling:
     # strptime would take 24 for the year 24, and the code 1.2.10 for a date.
-    is_like_code = not is_given and re.match(r"%[dm][-.]%[dm][-.]%y", pattern)
+    is_like_code = not is_date and re.match(r"%[dm][-.]%[dm][-.]%y", pattern)
     shape = r".*\b\d{4}.*" if "%Y" in pattern else r"\d\d.\d\d.*" if is_like_code else None
     has_time = re.search("%[HIMTR]", pattern)
     kind = pa.timestamp("us", "UTC" if "%z" in pattern else None) if has_time else pa.date32()
@@ -142,11 +142,11 @@ _ISO_DATES = [
 ]
 
 
-def candidates(cells: pa.Array, decimals: str, date_format: str | None) -> list[Spelling]:
+def candidates(cells: pa.Array, decimals: str, date_format: str | None, is_date: bool) -> list[Spelling]:
     """The spellings worth trying for a column that starts with these cells, the narrowest first."""
     values = cells.drop_null().unique()
     example = values[0].as_py() if len(values) else None
-    spellings = [NOTHING, *([_date_spelling(date_format, is_given=True)] if date_format else [])]
+    spellings = [NOTHING, *([_date_spelling(date_format, is_date=True)] if date_format else [])]
     if date_format and 2 * _parse_dates(date_format, values, or_null=True).null_count < len(values):
         return [*spellings, TEXT]  # the format is meant for this column, and no other reading may take its place
     spellings += INTEGERS
@@ -155,9 +155,8 @@ def candidates(cells: pa.Array, decimals: str, date_format: str | None) -> list[
     if example is None or _DATE_START.match(example):
         times = ("", *_TIMES) if example is None else _TIMES if ":" in example else ("",)
         spellings += _ISO_DATES
-        spellings += [
-            _date_spelling(date + time) for date in (*_DATES, *_EITHER_ORDER) for time in times if not date_format
-        ]
+        patterns = () if date_format else (*_DATES, *_EITHER_ORDER)
+        spellings += [_date_spelling(date + time, is_date) for date in patterns for time in times]
     return [*spellings, TEXT]
 
 

@@ -70,7 +70,7 @@ class PandasFrame(Source):
         self._columns = [self._typed(series) for _, series in (frame.reset_index(named) if named else frame).items()]
         self.schema = pa.schema([plain_field(field, empty, wanted) for _, field, empty in self._columns])
         self._index = pa.table({})
-        if wanted.index and not wanted.is_queried:
+        if wanted.index and not wanted.query:
             self._add_index(frame, named)
 
     @staticmethod
@@ -96,7 +96,7 @@ class PandasFrame(Source):
         """Add the levels of the index that are not columns already, with the metadata by which pandas restores it."""
         as_they_are = {field.name for _, field, _ in self._columns if not has_labels(field, self._wanted)}
         names = [name if name in named and name in as_they_are else None for name in frame.index.names]
-        as_columns = self._wanted.is_filtered or any(frame.index.names)  # otherwise a range needs no column
+        as_columns = self._wanted.where or any(frame.index.names)  # otherwise a range needs no column
         rows = frame.iloc[:, :0]
         if hasattr(rows.index, "categories"):  # pyarrow cannot restore a category of intervals
             rows = rows.set_axis(rows.index.astype(object).infer_objects())

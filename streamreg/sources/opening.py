@@ -82,7 +82,7 @@ def _open_rows(found: Files | Frame, selection: Selection, wanted: Wanted) -> So
         return _without_engine(found, selection, wanted)
     from streamreg.sources.filtered import Filtered, Queried
 
-    wanted = replace(wanted, everything=True, is_filtered=bool(selection.where), is_queried=bool(selection.query))
+    wanted = replace(wanted, everything=True, where=selection.where, query=selection.query)
     rows = _without_engine(found, selection, wanted)
     if selection.query:
         return Queried(rows, selection.query, selection.where, _QUERY_BATCH_ROWS)

@@ -165,3 +165,71 @@ def test_a_quoted_code_is_text_even_where_its_twin_is_absent(saved):
 def test_a_response_that_is_text_is_not_passed_over_in_silence(saved):
     with pytest.warns(sr.StreamregWarning, match="no residual column, because 'y'"):
         assert sr.predict(sr.fit("y ~ x", FRAME), saved("y,x\n#DIV/0!,1\n")).schema.names == ["y", "x", "prediction"]
+
+
+def in_thirds(**columns):
+    return FRAME.assign(**{name: cells * 30 for name, cells in columns.items()})
+
+
+@pytest.mark.parametrize(
+    ("cells", "date_format", "cause"),
+    [
+        (["03/15/24", "03/16/26", "04/20/66"], "%m/%d/20%y", "century"),
+        (["15.3.24", "1.4.25", "20.12.25"], "%d.%m.%y", "code or a date"),
+    ],
+)
+@pytest.mark.parametrize(
+    "rows",
+    [
+        {"where": "due < '2025-01-01'"},
+        {"where": "due = '2024-03-15'"},
+        {"query": "SELECT * FROM data WHERE due = (SELECT min(due) FROM data)"},
+        {"query": "SELECT y, x, due AS d FROM data", "where": "d BETWEEN '2024-01-01' AND '2024-12-31'"},
+    ],
+    ids=str,
+)
+def test_sql_never_compares_dates_in_doubt_as_text(saved, cells, date_format, cause, rows):
+    path = saved(in_thirds(due=cells))
+    with pytest.raises(sr.DataError, match=cause):
+        sr.fit("y ~ x", path, **rows)
+    assert_fits_agree(sr.fit("y ~ x", path, date_format=date_format, **rows), sr.fit("y ~ x", FRAME[::3]))
+
+
+def test_sql_may_treat_dates_in_doubt_as_text(saved):
+    path = saved(in_thirds(due=["03/15/24", "03/16/26", "04/20/66"]))
+    for where in ("due = '03/15/24'", "due LIKE '%24'", "due::TEXT < '03/16'", "day(strptime(due, '%m/%d/%y')) = 15"):
+        assert sr.fit("y ~ x", path, where=where).n == 30
+    assert sr.fit("y ~ x", path, query="SELECT y, x, due FROM data WHERE due IS NOT NULL").n == 90
+    with pytest.raises(sr.DataError, match="20%y"):
+        sr.fit("y ~ x", path, date_format="%m/%d/%y")
+
+
+def test_a_model_of_dates_knows_them_from_codes(saved):
+    days = [dt.date(2024, 3, 15), dt.date(2024, 4, 1), dt.date(2024, 12, 20)]
+    fit, path = sr.fit("y ~ d", frame := in_thirds(d=days)), saved(in_thirds(d=["15.3.24", "1.4.24", "20.12.24"]))
+    assert sr.predict(fit, path).read_all()["prediction"] == sr.predict(fit, frame).read_all()["prediction"]
+
+
+def test_a_quoted_number_is_a_number_unless_it_is_a_key(saved):
+    frame = in_thirds(price=[9.5, 12.25, 100.75])
+    path = saved(frame.astype({"price": str}), quoting=csv.QUOTE_NONNUMERIC)
+    for formula, rows in (
+        ("y ~ .", {}),
+        ("y ~ x", {"where": "price > '10'"}),
+        ("y ~ x", {"where": "ln(price) > 3"}),
+        ("y ~ x", {"query": "SELECT * FROM data WHERE price = (SELECT max(price) FROM data)"}),
+        ("y ~ p", {"query": "SELECT y, price AS p FROM data"}),
+    ):
+        assert_fits_agree(fit := sr.fit(formula, path, **rows), sr.fit(formula, frame, **rows))
+        assert sr.predict(fit, path, **rows).read_all().num_rows == fit.n
+    with pytest.raises(sr.DataError, match="holds codes"):
+        sr.fit("y ~ C(price)", path, where="price > '10'")
+    assert sr.fit("y ~ C(price)", path, where="price::TEXT::DOUBLE > 10").n == 60
+    path = saved(in_thirds(code=["1.1", "1.10", "1.2"]), quoting=csv.QUOTE_NONNUMERIC)
+    assert len(sr.fit("y ~ C(k)", path, query="SELECT y, code AS k FROM data").coef) == 3
+
+
+@pytest.mark.parametrize("where", ["price > 3", "price <> '$2.38'", "replace(price, '$', '')::DOUBLE > 3"])
+def test_money_is_what_the_condition_takes_it_for(saved, where):
+    fit = sr.fit("y ~ x", path := saved(in_thirds(price=["$2.38", "$9.10", "$12.00"])), where=where)
+    assert fit.n == sr.predict(fit, path, where=where).read_all().num_rows == 60
