@@ -42,16 +42,17 @@ def partitions_to_keep(
 ) -> list[Any]:
     """Decide on the final partitions, after all of a source was checked that may not be the one that they came from.
 
-    One that has them all is simply fitted. One that holds only recent rows adds to them, unless it disagrees with them.
+    One that has all their rows is simply fitted. One that has lost rows adds to them, unless it disagrees with them.
     """
     before, now = rows_by_unit(history.moments), Counter() if fresh is None else rows_by_unit(fresh)
-    absent, differing = [each for each in final if each not in present], [each for each in final if each in changed]
-    # Recent rows may start in the middle of a partition.
-    oldest = [each for each in final if each in present][:1]
-    is_cut = bool(oldest) and differing == oldest and now[oldest[0]] < before[oldest[0]]
-    if not (absent or is_cut):
+    purged = [each for each in final if each not in present or now[each] < before[each]]
+    if not purged:
         return []
+    is_revised = bool(changed.intersection(present, final).difference(purged))
     has_common_ground = bool(present.intersection(before) - changed)
-    if (differing and not is_cut) or (is_known_other and not has_common_ground):
-        raise lost_rows(absent or oldest, "seems not to be the source that they came from")
+    # A stream of recent rows may start in the middle of a partition, and have no stored one whole.
+    later = [each for each in final if each in present][1:]
+    is_recent = not (is_known_other or changed.intersection(later))
+    if is_revised or not (has_common_ground or is_recent):
+        raise lost_rows(purged, "seems not to be the source that they came from")
     return final
