@@ -12,6 +12,7 @@ from streamreg.arrays import Array
 from streamreg.diagnostics import bins
 from streamreg.diagnostics.findings import Findings
 from streamreg.diagnostics.residuals import plotted_atoms
+from streamreg.errors import DataError
 from streamreg.formula.design import INTERCEPT
 from streamreg.formula.expr import label
 from streamreg.models.located import Locator
@@ -158,7 +159,10 @@ def _over_time(findings: Findings) -> Named:
     if history is None or model.effects or len(history.partitions) < 2 or len(model) > 10:
         return
     window = history.window if history.window and history.window < len(history.partitions) else None
-    table = rolling(model, history, window, 0.95)
+    try:
+        table = rolling(model, history, window, 0.95)
+    except DataError:  # the partitions have no order in time
+        return
     by, ends = table.column_names[1 : 1 + len(model.design.by)], pc.unique(table["partition"]).to_pylist()
     places = {end: at for at, end in enumerate(ends)}
     for term in _main_terms(pc.unique(table["term"]).to_pylist()):

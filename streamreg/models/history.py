@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamreg.arrays import Array, take, to_arrow
+from streamreg.arrays import Array, is_text, take, to_arrow
 from streamreg.formula.columns import Columns
 from streamreg.formula.design import Design
+from streamreg.formula.text_check import check_time_order
 from streamreg.models.linear import from_moments
 from streamreg.models.model import Model
 from streamreg.stats.layout import Layout
@@ -74,6 +75,12 @@ class History:
     def partitions(self) -> pa.Array:
         """From the oldest. NULL has no place in time, and is left out."""
         return self._ordered[0][: len(self._ordered[0]) - self._ordered[0].null_count]
+
+    def check_order(self) -> None:
+        """Refuse to tell the newest partitions from the oldest by a text that does not show it."""
+        column = self.design.spec.partition
+        if column and is_text(self.partitions.type) and not self.design.order_of(self.design.groups[0]):
+            check_time_order(column, self.partitions.to_pylist())
 
     @property
     def windowed(self) -> pa.Array | None:

@@ -201,6 +201,8 @@ def _refresh(
     moments, digests = _statistics(survey, old, stored), texts(list(fingerprints.values()))
     units = from_values(list(fingerprints), moments.groups[0].type)
     history = History(design, moments, by_file, units, digests, selection, window, identity, reading)
+    if window is not None or (lookback is not None and not by_file):
+        history.check_order()
     is_unchanged = old is not None and survey.fresh is None and (stored, old.window) == (fingerprints, window)
     if before is not None and is_unchanged and before.model.design.declared == design.declared:
         after = before if before.history.source == identity else Stored(before.model, history)

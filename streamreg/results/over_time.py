@@ -23,6 +23,7 @@ def rolling(current: Model, history: History | None, window: int | None, level: 
             "Enter them with C()."
         )
     require_count("window", window)
+    history.check_order()
     ends, series = history.over_time(window)
     if not series:
         raise DataError(

@@ -144,9 +144,31 @@ def test_another_database_is_not_mixed_with_the_first(open_store, refresh, tmp_p
     assert_fits_agree(refresh(other.put(rows).source, lookback=1).fit, sr.fit("y ~ x", rows))
 
 
-def test_a_smaller_frame_with_the_same_days_is_not_mixed_in(refresh):
+def test_another_frame_with_the_same_days_is_not_mixed_in(refresh):
     refresh(FRAME, lookback=1)
-    assert_fits_agree(refresh(rows := FRAME[::2].assign(y=-FRAME.y), lookback=1).fit, sr.fit("y ~ x", rows))
+    rows = FRAME.assign(y=-FRAME.y)
+    with pytest.raises(sr.ModelFileError, match="seems not to be the source"):
+        refresh(rows[::2], lookback=1)
+    assert_fits_agree(refresh(rows, lookback=1).fit, sr.fit("y ~ x", rows))
+
+
+@pytest.mark.parametrize("first_day", [0, 2])
+def test_final_partitions_that_were_thinned_outlast_a_change_of_source(open_store, refresh, first_day):
+    refresh(FRAME[:360], lookback=1)  # as in a version 1 model, no source is on record
+    thinned = FRAME[(FRAME.day >= first_day) & ((FRAME.day >= 5) | (FRAME.index % 2 == 0))]
+    assert_fits_agree(refresh(open_store("duckdb").put(thinned).source, lookback=1).fit, WHOLE)
+
+
+@pytest.mark.parametrize("days", [["3-15-24", "9-1-24", "12-20-24"], ["8", "9", "10"]], ids=str)
+def test_the_newest_partition_is_not_chosen_by_a_text_that_sorts_wrongly(refresh, days):
+    rows = FRAME[:90].assign(day=days * 30)
+    for options in ({"window": 1}, {"lookback": 1}):
+        with pytest.raises(sr.DataError, match="partition 'day' is text"):
+            refresh(rows, **options)
+    fit = refresh(rows).fit
+    assert fit.n == 90
+    with pytest.raises(sr.DataError, match="partition 'day' is text"):
+        fit.rolling(2)
 
 
 @pytest.mark.parametrize("rows", [{"table": "outside"}, {"query": "SELECT * FROM inside"}], ids=str)
