@@ -70,8 +70,8 @@ class TextAsNumberError(DataError):
         self.column, self._example = column, example
         shown = "" if example is None else f", such as {example!r},"
         super().__init__(
-            f"Column {column!r} holds text{shown} where the model needs numbers. Correct the values, leave those rows "
-            "out with `where`, or cast the column in a `query`. "
+            f"Column {column!r} holds text{shown} where the model needs numbers. Correct the values, or cast the "
+            "column in a `query`. In a CSV file, list the words that stand for no value in `missing`. "
             f'For a 0/1 indicator, write I({text(Column(column))} == "value").'
         )
 

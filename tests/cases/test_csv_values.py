@@ -233,3 +233,10 @@ def test_a_quoted_number_is_a_number_unless_it_is_a_key(saved):
 def test_money_is_what_the_condition_takes_it_for(saved, where):
     fit = sr.fit("y ~ x", path := saved(in_thirds(price=["$2.38", "$9.10", "$12.00"])), where=where)
     assert fit.n == sr.predict(fit, path, where=where).read_all().num_rows == 60
+
+
+def test_the_advice_for_a_spreadsheets_error_cell_works(saved):
+    with pytest.raises(sr.DataError, match=r"'#DIV/0!'.*`query`.*`missing`"):
+        sr.fit("y ~ 1", path := saved("y,x\n1,1\n#DIV/0!,2\n4,3\n"))
+    for remedy in ({"missing": "#DIV/0!"}, {"query": "SELECT try_cast(y AS DOUBLE) AS y FROM data"}):
+        assert sr.fit("y ~ 1", path, **remedy).coef["Intercept"] == approx(2.5)
