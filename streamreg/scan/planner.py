@@ -167,5 +167,7 @@ def plan(scan: Scan) -> InDatabase | None:
     # Where each sum computes a column anew, only a second query can show that the column is random.
     careful |= not (table.is_stored or table.database.dialect.evaluates_once)
     groups = [expr for expr in scan.groups if expr]
-    queries = SumQueries(design, bound.compiler, table.from_clause, groups, shift, discrete, careful, checksum=checksum)
+    queries = SumQueries(
+        design, bound.compiler, table.fenced_from_clause, groups, shift, discrete, careful, checksum=checksum
+    )
     return InDatabase(bound, queries, cells * len(design.atoms) ** 2 > 4e6, scan.source.state())

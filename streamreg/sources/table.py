@@ -101,6 +101,11 @@ def relation_sql(
     return f"(SELECT {listed or '*'} FROM {rows}{'' if table else ' q'}{condition}) {SOURCE}"
 
 
+def _restricted(relation: str, *conditions: str | None) -> str:
+    tests = [f"({each})" for each in conditions if each]
+    return relation + (f" WHERE {' AND '.join(tests)}" if tests else "")
+
+
 class SqlTable(Source):
     def __init__(
         self,
@@ -127,8 +132,13 @@ class SqlTable(Source):
         return relation_sql(self.database.dialect, self.name, self.user_query, self.where, self._granted)
 
     def from_clause(self, *conditions: str | None) -> str:
-        tests = [f"({each})" for each in (self.restriction, *conditions) if each]
-        return self.relation + (f" WHERE {' AND '.join(tests)}" if tests else "")
+        return _restricted(self.relation, self.restriction, *conditions)
+
+    def fenced_from_clause(self, *conditions: str | None) -> str:
+        """Unfenced, SQLite computes a view's key once to group the rows, and again to label each group."""
+        if self.is_stored or not (fence := self.database.dialect.fence):
+            return self.from_clause(*conditions)
+        return _restricted(f"(SELECT * FROM {self.from_clause()} {fence}) {SOURCE}", *conditions)
 
     def select(self, columns: Sequence[str], limit: int | None = None) -> str:
         dialect = self.database.dialect

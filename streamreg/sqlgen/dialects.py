@@ -84,6 +84,7 @@ class Dialect:
     row_hash: Callable[[list[tuple[str, bool]]], str] | None = None  # of (expression, is text) pairs, for refresh
     transactional_ddl: bool = True
     evaluates_once: bool = False  # a subquery's random column has one value, however often a query uses it
+    fence: str = ""  # ends a subquery so that it is run as written, and not merged into the query around it
     bare_names: str = "exact"  # a table's name without quotes is taken as "exact", "lower", "upper" or "any" case
     name_bytes: int | None = None  # past which a name is cut
 
@@ -261,6 +262,7 @@ SQLITE = Dialect(
     booleans=("0", "1"),
     select_limit=1900,
     has_values=True,
+    fence="LIMIT -1 OFFSET 0",
 )
 MSSQL = Dialect(
     "mssql",

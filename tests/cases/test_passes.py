@@ -102,6 +102,15 @@ def test_sums_in_sql_of_a_view_that_changes(open_store, kind, changing, options)
 
 
 @pytest.mark.parametrize("kind", DATABASES)
+def test_sums_in_sql_keep_a_random_category_with_its_own_rows(open_store, kind):
+    database = open_store(kind).put(FRAME)
+    database.sql(f"CREATE VIEW v AS SELECT z AS y, x, CASE WHEN {COIN[kind]} THEN 1 ELSE 0 END AS g FROM t")
+    for _ in range(10):
+        fit = sr.fit("y ~ x + C(g)", database.location, table="v", strategy="sql")
+        assert (fit.n, list(fit.coef)) == (3000, ["Intercept", "x", "C(g)[T.1]"])
+
+
+@pytest.mark.parametrize("kind", DATABASES)
 def test_a_random_column_has_one_value_in_each_row(open_store, kind):
     database, noise = open_store(kind).put(FRAME), f"CASE WHEN {COIN[kind]} THEN 0 ELSE 2 END"
     fit = sr.fit("y ~ x", database.location, query=f"SELECT 2 * x + z / 9 AS y, x + {noise} AS x FROM t")
