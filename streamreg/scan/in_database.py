@@ -1,6 +1,6 @@
 """Runs the queries of sums, checks what comes back, and turns it into the same statistics that a stream gives."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -259,9 +259,11 @@ class InDatabase:
     def scores(self, residual: str, center: Array) -> Iterator[Rows]:
         """Cells as rows, whose atoms are already summed scores."""
         for query in self.queries.scores(residual, center.tolist()):
-            for keys, columns in self._results(query, is_large=len(self.queries.design.keys) > 1):
+            results = self._results(query, is_large=len(self.queries.design.keys) > 1)
+            for keys, columns in results:
                 none = np.zeros(len(keys[0]))
                 if not all(np.isfinite(values).all() for values in columns.values()):
+                    deque(results, maxlen=0)  # the checksum, at the end, may show that changed rows are the cause
                     raise DataError("The database's sums of scores are not finite. Use strategy='stream'.")
                 yield Rows([columns.get(("score", atom), none) for atom in range(len(self.queries.design.atoms))], keys)
 
