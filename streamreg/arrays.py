@@ -147,3 +147,8 @@ def table_of(**columns: Array | pa.Array | Sequence[str | None]) -> pa.Table:
         return values if isinstance(values, pa.Array) else texts(values)
 
     return pa.Table.from_arrays([converted(values) for values in columns.values()], list(columns))
+
+
+def value_type(kind: pa.DataType) -> pa.DataType:
+    """Return the type of a dictionary's values, or any other type as it is."""
+    return kind.value_type if pa.types.is_dictionary(kind) else kind

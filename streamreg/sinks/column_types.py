@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from streamreg.arrays import decoded, is_text
+from streamreg.arrays import decoded, is_text, value_type
 from streamreg.formula.kinds import Kind, kind_of
 
 
@@ -22,7 +22,7 @@ def _family(kind: pa.DataType) -> Kind:
 
 def holds(stored: pa.DataType | None, kind: pa.DataType, chunks: Iterable[pa.Array]) -> bool:
     """`stored` is None for a type that Arrow has no like of, which is left to the database to judge."""
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    kind = value_type(kind)
     if stored is None or stored == kind or is_text(stored) or pa.types.is_null(kind):
         return True
     if pa.types.is_duration(kind):  # where there is no interval, SQLAlchemy keeps it as a time since 1970

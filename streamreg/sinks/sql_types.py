@@ -6,7 +6,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.dialects import mssql, mysql, postgresql
 
-from streamreg.arrays import is_text
+from streamreg.arrays import is_text, value_type
 from streamreg.errors import OutputError
 
 SqlType = sa.types.TypeEngine[Any]
@@ -42,7 +42,7 @@ def _exact_type(precision: int, scale: int) -> SqlType:
 
 
 def sql_type(field: pa.Field) -> SqlType:
-    kind, types = field.type.value_type if pa.types.is_dictionary(field.type) else field.type, pa.types
+    kind, types = value_type(field.type), pa.types
     if types.is_decimal(kind) or kind == pa.uint64():
         return _exact_type(getattr(kind, "precision", 20), getattr(kind, "scale", 0))
     if types.is_timestamp(kind):

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamreg.arrays import texts
+from streamreg.arrays import texts, value_type
 from streamreg.errors import SourceError
 from streamreg.sources.base import Wanted
 
@@ -14,7 +14,7 @@ LABELS = pa.dictionary(pa.int32(), pa.string())
 
 def _extension(column: pa.Field) -> tuple[str, bytes]:
     """Return the name and the parameters of an extension type. Until pandas is loaded, they are field metadata."""
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    kind = value_type(column.type)
     if isinstance(kind, pa.ExtensionType):
         return kind.extension_name, kind.__arrow_ext_serialize__()
     metadata = column.metadata or {}

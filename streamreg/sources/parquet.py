@@ -9,13 +9,13 @@ from contextlib import ExitStack
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamreg.arrays import is_text, texts
+from streamreg.arrays import is_text, texts, value_type
 from streamreg.errors import SourceError
 from streamreg.names import Names
 from streamreg.sources import hive
 from streamreg.sources.arrow_columns import plain_column
 from streamreg.sources.base import Batches, Request, RestartError, Source, Wanted, batch_of
-from streamreg.sources.parquet_schema import ParquetSchema, open_parquet, value_type
+from streamreg.sources.parquet_schema import ParquetSchema, open_parquet
 from streamreg.sources.table import SqlTable
 from streamreg.sqlgen.dialects import DUCKDB
 

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamreg.arrays import is_text
+from streamreg.arrays import is_text, value_type
 from streamreg.errors import SourceError
 from streamreg.formula.declared import ZONES, Declared, order_of, with_order
 from streamreg.names import Names
@@ -28,10 +28,6 @@ def open_parquet(path: str, **options: Any) -> Iterator[pq.ParquetFile]:
         raise SourceError(
             f"Cannot read {path} as Parquet: {first_line(error)}. Replace the file, or leave it out."
         ) from None
-
-
-def value_type(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
 def _common_type(kinds: set[pa.DataType]) -> pa.DataType | None:
