@@ -152,3 +152,9 @@ def table_of(**columns: Array | pa.Array | Sequence[str | None]) -> pa.Table:
 def value_type(kind: pa.DataType) -> pa.DataType:
     """Return the type of a dictionary's values, or any other type as it is."""
     return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def floats_or_nan(array: pa.Array) -> Array:
+    """Return numbers as float64, with NaN for null."""
+    values, nulls = raw_values(array).astype(np.float64, copy=False), null_mask(array)
+    return values if nulls is None else np.where(nulls, np.nan, values)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from streamreg.arrays import (
     Array,
     decoded,
+    floats_or_nan,
     is_text,
     null_mask,
     plain,
@@ -203,9 +204,7 @@ class Values:
                 self._floats[expr.name] = values if self._index is None else values.take(self._index, mode="clip")
             return self._floats[expr.name]
         if expr.name in DATE_PARTS:
-            part = self._date_part(expr)
-            values, nulls = raw_values(part).astype(np.float64), null_mask(part)
-            return values if nulls is None else np.where(nulls, np.nan, values)
+            return floats_or_nan(self._date_part(expr))
         if expr.name == YES:
             return _yes_or_no(label(expr), self.key(expr.args[0]))
         if compared := compared_text(expr):

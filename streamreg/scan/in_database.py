@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg import limits
-from streamreg.arrays import Array, is_text, null_mask, raw_values, texts, to_arrow
+from streamreg.arrays import Array, floats_or_nan, is_text, null_mask, raw_values, texts, to_arrow
 from streamreg.errors import DataError, SourceError
 from streamreg.formula.evaluate import bad_weight, out_of_range, undefined
 from streamreg.formula.expr import COMPARISONS, Call, Column, Expr, label
@@ -122,7 +122,8 @@ class InDatabase:
         for batch in self.bound.table.database.query(query.sql, types, self.is_large or is_large):
             arrays = batch.columns
             keys = [self.bound.key_values(expr, array) for expr, array in zip(query.keys, arrays, strict=False)]
-            columns = {tag: _floats(array) for tag, array in zip(query.tags, arrays[len(keys) :], strict=True)}
+            sums = (floats_or_nan(array.cast(pa.float64())) for array in arrays[len(keys) :])
+            columns = dict(zip(query.tags, sums, strict=True))
             yield keys, columns
             if CHECKSUM in columns:
                 checksums.update(self._totals(dict(zip(query.keys, keys, strict=True)), columns[CHECKSUM]))
@@ -266,8 +267,3 @@ class InDatabase:
                     deque(results, maxlen=0)  # the checksum, at the end, may show that changed rows are the cause
                     raise DataError("The database's sums of scores are not finite. Use strategy='stream'.")
                 yield Rows([columns.get(("score", atom), none) for atom in range(len(self.queries.design.atoms))], keys)
-
-
-def _floats(array: pa.Array) -> Array:
-    values, nulls = raw_values(array.cast(pa.float64())), null_mask(array)
-    return values if nulls is None else np.where(nulls, np.nan, values)
