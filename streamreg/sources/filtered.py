@@ -179,11 +179,12 @@ class Queried(SqlTable):
         super().__init__(database, query=f"WITH {DATA} AS ({rows}) SELECT * FROM {parenthesised(query)}", where=where)
         self.files, self.cheap_to_read, self.is_one_time = source.files, source.cheap_to_read, source.is_one_time
         self._source, self.is_opaque = source, source.is_opaque
-        self.schema = pa.schema([self._with_declarations(field) for field in self.schema])
+        names = Names(list(dict.fromkeys(source.schema.names)))
+        self.schema = pa.schema([self._with_declarations(field, names) for field in self.schema])
 
-    def _with_declarations(self, field: pa.Field) -> pa.Field:
+    def _with_declarations(self, field: pa.Field, names: Names) -> pa.Field:
         """DuckDB forgets a column's zone and the order of its levels, so a column of the same name gets them back."""
-        if (name := Names(list(dict.fromkeys(self._source.schema.names))).find(field.name)) is None:
+        if (name := names.find(field.name)) is None:
             return field
         before = self._source.schema.field(self._source.schema.names.index(name))
         if kind_of(before.type) == kind_of(field.type) == Kind.ZONED:
