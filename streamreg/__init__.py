@@ -17,7 +17,6 @@ from streamreg.errors import (
 )
 
 if TYPE_CHECKING:
-    from streamreg.analysis.hypotheses import FTest
     from streamreg.api.accumulator import Accumulator
     from streamreg.api.fitting import cross_validate, fit, fit_by, fitting_sql, load, merge
     from streamreg.api.predicting import predict
@@ -25,7 +24,8 @@ if TYPE_CHECKING:
     from streamreg.api.reporting import diagnose, report
     from streamreg.api.writing import create_view, scoring_sql, write_predictions, write_results
     from streamreg.diagnostics.outcome import Diagnostics
-    from streamreg.refreshing.changes import Changes
+    from streamreg.incremental.changes import Changes
+    from streamreg.postestimation.hypotheses import FTest
     from streamreg.results.fit import Fit, GroupedFit, PenaltyPath
     from streamreg.results.validation import CrossValidation
 
@@ -40,7 +40,7 @@ __all__ = [
 
 # Loaded on first use, so that `streamreg --help` does not wait for NumPy.
 _MODULES = {
-    "analysis.hypotheses": ["FTest"],
+    "postestimation.hypotheses": ["FTest"],
     "api.accumulator": ["Accumulator"],
     "api.fitting": ["cross_validate", "fit", "fit_by", "fitting_sql", "load", "merge"],
     "api.predicting": ["predict"],
@@ -48,7 +48,7 @@ _MODULES = {
     "api.reporting": ["diagnose", "report"],
     "api.writing": ["create_view", "scoring_sql", "write_predictions", "write_results"],
     "diagnostics.outcome": ["Diagnostics"],
-    "refreshing.changes": ["Changes"],
+    "incremental.changes": ["Changes"],
     "results.fit": ["Fit", "GroupedFit", "PenaltyPath"],
     "results.validation": ["CrossValidation"],
 }

@@ -11,7 +11,7 @@ from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import streamreg as sr
-from streamreg.stats.hashing import buckets, hash_rows
+from streamreg.moments.hashing import buckets, hash_rows
 from tests.support import assert_fits_agree, sample
 
 FRAME = sample()

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from pytest import approx
 
 import streamreg as sr
-from streamreg.scan import in_database
+from streamreg.execution import in_database
 from tests import servers
 from tests.support import BASE, SERVERS, assert_fits_agree, sample, skip_or_fail
 

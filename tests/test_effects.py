@@ -8,8 +8,8 @@ import statsmodels.formula.api as smf
 from pytest import approx
 
 import streamreg as sr
-from streamreg.models import effect_scan
-from streamreg.stats import absorb
+from streamreg.estimators import effect_levels as effect_scan
+from streamreg.numerics import demean as absorb
 from tests.support import assert_fits_agree, assert_matches, clipped, sample
 
 FRAME = sample().assign(region=lambda rows: rows.firm // 4)

@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 from pytest import approx
 
 import streamreg as sr
-from streamreg.models import clusters
+from streamreg.vcov import cluster_scores as clusters
 from tests.support import assert_fits_agree, assert_matches, clipped, sample
 
 FRAME = sample()

@@ -13,9 +13,9 @@ from pytest import approx
 
 import streamreg as sr
 from streamreg.results.fit import model_of
-from streamreg.sqlgen.dialects import DIALECTS
-from streamreg.sqlgen.expressions import Compiler
-from streamreg.sqlgen.sums import SumQueries
+from streamreg.sql.dialects import DIALECTS
+from streamreg.sql.expressions import Compiler
+from streamreg.sql.sum_queries import SumQueries
 from tests.support import BASE, MYSQL, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamreg.StreamregWarning")

@@ -90,7 +90,7 @@ def test_refusals_come_back_as_they_are(rows):
 
 
 def test_streamreg_must_be_on_the_executors(rows, monkeypatch):
-    monkeypatch.setattr("streamreg.scan.spark.__version__", "99.0")
+    monkeypatch.setattr("streamreg.execution.spark.__version__", "99.0")
     with pytest.raises(sr.SourceError, match=r"missing on the executors: version 99\.0 is needed"):
         sr.fit("y ~ x", rows)
 

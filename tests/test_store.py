@@ -15,7 +15,7 @@ import pytest
 from pytest import approx
 
 import streamreg as sr
-from streamreg.store import container
+from streamreg.persist import container
 from tests.support import BASE, sample
 
 FRAME = sample(200)

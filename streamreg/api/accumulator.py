@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from streamreg.errors import DataError, UsageError
+from streamreg.estimators.least_squares import from_moments
+from streamreg.execution.scan import Scan
+from streamreg.execution.settings import Execution
 from streamreg.formula.design import Design
 from streamreg.formula.spec import Spec, name_tuple
-from streamreg.models.linear import from_moments
-from streamreg.models.merging import check_separate, merge_statistics
+from streamreg.moments.accumulate import MomentAccumulator
+from streamreg.moments.rows import Dropped
+from streamreg.moments.sums import COUNT, DROPPED, MISSING, Moments, merge
+from streamreg.postestimation.merging import check_separate, merge_statistics
 from streamreg.results.fit import Fit, GroupedFit, wrap
-from streamreg.scan.execution import Execution
-from streamreg.scan.scan import Scan
-from streamreg.sources.base import Wanted
 from streamreg.sources.frames import frame_source
-from streamreg.stats.accumulate import MomentAccumulator
-from streamreg.stats.moments import COUNT, DROPPED, MISSING, Moments, merge
-from streamreg.stats.rows import Dropped
+from streamreg.sources.source import Wanted
 
 _PENDING = 16  # updates between merges
 

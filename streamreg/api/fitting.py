@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from streamreg.analysis import folds as validation
-from streamreg.analysis.penalties import Penalty
 from streamreg.api.options import FitOptions, Reading, scanning, spec_of
 from streamreg.errors import UsageError
+from streamreg.estimators.estimate import fit_model
+from streamreg.execution.planner import plan
+from streamreg.execution.scan import Scan
+from streamreg.execution.settings import require_count
 from streamreg.locations import model_path
-from streamreg.models.fitting import fit_model
-from streamreg.models.merging import merged
+from streamreg.persist import format_v2 as saved
+from streamreg.postestimation import cross_validation as validation
+from streamreg.postestimation.merging import merged
+from streamreg.postestimation.penalties import Penalty
 from streamreg.results.fit import Fit, Fitted, GroupedFit, model_of, wrap
 from streamreg.results.validation import CrossValidation
-from streamreg.scan.execution import require_count
-from streamreg.scan.planner import plan
-from streamreg.scan.scan import Scan
-from streamreg.store import saved
 
 MOST_FOLDS = 1000
 

@@ -6,15 +6,15 @@ from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypedDict, TypeVar
 
+from streamreg.atomic_files import refuse_if_input
 from streamreg.errors import UsageError
+from streamreg.execution.scan import Scan, wanted_by
+from streamreg.execution.settings import Execution
 from streamreg.formula.design import Design
 from streamreg.formula.spec import Spec
-from streamreg.scan.execution import Execution
-from streamreg.scan.scan import Scan, wanted_by
-from streamreg.sources.base import restarting
 from streamreg.sources.csv_options import CsvOptions
-from streamreg.sources.opening import Selection, open_source
-from streamreg.store.atomic import refuse_if_input
+from streamreg.sources.open_source import Selection, open_source
+from streamreg.sources.source import restarting
 
 Result = TypeVar("Result")
 

@@ -7,16 +7,16 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from streamreg.atomic_files import refuse_if_input
 from streamreg.errors import OutputError
 from streamreg.locations import LocalPath, locate
 from streamreg.names import fold, listing
-from streamreg.sinks import files
-from streamreg.sinks.base import Sink
-from streamreg.sinks.kinds import Predictions
-from streamreg.sources.base import Source
+from streamreg.sinks import file_writers as files
+from streamreg.sinks.outputs import Predictions
+from streamreg.sinks.sink import Sink
 from streamreg.sources.file_sets import would_be_found
-from streamreg.sqlgen.table_names import Quoted, TableName, find_table
-from streamreg.store.atomic import refuse_if_input
+from streamreg.sources.source import Source
+from streamreg.sql.table_names import Quoted, TableName, find_table
 
 
 def _has_all(source: Source, columns: list[str]) -> bool:

@@ -11,19 +11,19 @@ import pyarrow as pa
 
 from streamreg.api.options import Reading, ReadOptions
 from streamreg.errors import SourceError, StreamregWarning, UsageError
+from streamreg.execution.progress import Progress
+from streamreg.execution.spool import Spool
+from streamreg.execution.threads import coalesced, in_order, in_rounds
 from streamreg.formula.declared import order_of, with_order
 from streamreg.formula.expr import column_names
 from streamreg.formula.kinds import kinds_of
 from streamreg.formula.spec import name_tuple
 from streamreg.locations import holds_connection, locate
-from streamreg.models.prediction import Binding, Predictor, Wish
 from streamreg.names import Names
+from streamreg.postestimation.prediction import Binding, Predictor, Wish
 from streamreg.results.fit import Fitted, model_of
-from streamreg.scan.progress import Progress
-from streamreg.scan.workers import coalesced, in_order, in_rounds
-from streamreg.sources.base import Batches, Request, RestartError, Source, Wanted, restarting
-from streamreg.sources.opening import open_source
-from streamreg.sources.spool import Spool
+from streamreg.sources.open_source import open_source
+from streamreg.sources.source import Batches, Request, RestartError, Source, Wanted, restarting
 
 
 def open_for(wish: Wish, source: Any, reading: Reading, with_index: bool = False) -> Source:
@@ -131,7 +131,7 @@ def _with_pandas_index(schema: pa.Schema, metadata: dict[str, Any] | None) -> pa
 
 
 def _on_spark(wish: Wish, source: Any, keep: str | Sequence[str] | None) -> Any:
-    from streamreg.scan.spark import map_on_spark
+    from streamreg.execution.spark import map_on_spark
 
     scorer, columns = _prepared(wish, source, keep)
     return map_on_spark(source, columns, scorer, scorer.schema)

@@ -7,20 +7,20 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, Unpack
 
 from streamreg.api.options import FitOptions, Reading, scanning, spec_of
+from streamreg.atomic_files import check_writable
 from streamreg.errors import ModelFileError, UsageError
+from streamreg.execution.scan import Scan
+from streamreg.execution.settings import require_count
 from streamreg.formula.design import Design
 from streamreg.formula.keys import split_keys
 from streamreg.formula.spec import Spec
+from streamreg.incremental.changes import Changes
+from streamreg.incremental.update import Stored, refresh_model
 from streamreg.locations import Frame, locate, model_path
 from streamreg.names import Names
-from streamreg.refreshing.changes import Changes
-from streamreg.refreshing.refresh import Stored, refresh_model
+from streamreg.persist import format_v2 as saved
 from streamreg.results.fit import Fit, GroupedFit, wrap
-from streamreg.scan.execution import require_count
-from streamreg.scan.scan import Scan
-from streamreg.sources.opening import Selection
-from streamreg.store import saved
-from streamreg.store.atomic import check_writable
+from streamreg.sources.open_source import Selection
 
 _REBUILD = "To start again from the source, use --rebuild (rebuild=True)."
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from streamreg.api.options import Reading, ReadOptions
+from streamreg.atomic_files import check_writable, refuse_if_input, replacing
 from streamreg.diagnostics.findings import examine
 from streamreg.diagnostics.outcome import Diagnostics, require_matplotlib
 from streamreg.errors import OutputError, UsageError
+from streamreg.execution.scan import Scan, wanted_by
 from streamreg.locations import report_path
 from streamreg.results.fit import Fitted, history_of, model_of
-from streamreg.scan.scan import Scan, wanted_by
-from streamreg.sources.base import restarting
-from streamreg.sources.opening import open_source
-from streamreg.store.atomic import check_writable, refuse_if_input, replacing
+from streamreg.sources.open_source import open_source
+from streamreg.sources.source import restarting
 
 
 def _diagnosed(fit: Fitted, source: Any, reading: Reading, output: str | None = None) -> Diagnostics:

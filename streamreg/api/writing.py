@@ -14,25 +14,25 @@ from streamreg.api.options import Reading, ReadOptions
 from streamreg.api.output_guard import Target, guard_file, guard_table
 from streamreg.api.predicting import bound_to, open_for, predictions, require_local
 from streamreg.arrays import take, texts
+from streamreg.atomic_files import check_writable
 from streamreg.errors import UsageError
+from streamreg.execution.spool import Spool
 from streamreg.formula.expr import column_names
 from streamreg.formula.kinds import Kind
 from streamreg.formula.spec import choice, name_tuple
 from streamreg.locations import LocalPath, locate
-from streamreg.models.prediction import Wish, required_inputs
-from streamreg.models.scoring_sql import scoring_select
+from streamreg.postestimation.prediction import Wish, required_inputs
+from streamreg.postestimation.scoring_sql import scoring_select
 from streamreg.results import tables
 from streamreg.results.fit import Fitted, model_of
-from streamreg.sinks import files
-from streamreg.sinks.base import IF_EXISTS, Delivery, Sink
-from streamreg.sinks.kinds import Predictions, Results
-from streamreg.sinks.opening import open_sink
-from streamreg.sources.base import Source
-from streamreg.sources.spool import Spool
-from streamreg.sources.table import relation_sql
-from streamreg.sqlgen.dialects import named_dialect
-from streamreg.sqlgen.table_names import TableName, split_name, stored_name
-from streamreg.store.atomic import check_writable
+from streamreg.sinks import file_writers as files
+from streamreg.sinks.open_sink import open_sink
+from streamreg.sinks.outputs import Predictions, Results
+from streamreg.sinks.sink import IF_EXISTS, Delivery, Sink
+from streamreg.sources.source import Source
+from streamreg.sources.sql_table import relation_sql
+from streamreg.sql.dialects import named_dialect
+from streamreg.sql.table_names import TableName, split_name, stored_name
 
 _RESULT_TABLES = {"coefficients": Results(["term", "estimate"]), "statistics": Results(["n", "df_resid"])}
 

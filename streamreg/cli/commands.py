@@ -15,13 +15,13 @@ import numpy as np
 import streamreg as sr
 from streamreg.api.options import FitOptions, ReadOptions
 from streamreg.arrays import table_of
+from streamreg.atomic_files import refuse_if_input
 from streamreg.cli.printing import fit_json, print_csv, print_fit, print_json, print_table
 from streamreg.errors import UsageError
 from streamreg.locations import model_path
+from streamreg.numerics.distributions import check_level
+from streamreg.persist import format_v2 as saved
 from streamreg.results.fit import Fit, Fitted, model_of
-from streamreg.stats.distributions import check_level
-from streamreg.store import saved
-from streamreg.store.atomic import refuse_if_input
 
 _SCORING = ("interval", "level", "scale", "prefix", "keep")
 _DEMO_TABLE = """
@@ -133,7 +133,7 @@ def predict(arguments: Namespace) -> None:
         )
         print_csv(reader.schema, reader)
     if arguments.scale == "original":
-        from streamreg.models.prediction import Wish
+        from streamreg.postestimation.prediction import Wish
 
         _note(f"note: predictions are on the original scale, {Wish(model_of(model), scale='original').note}.")
 

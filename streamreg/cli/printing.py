@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamreg.results import text
 from streamreg.results.fit import Fit, Fitted
-from streamreg.sinks.files import write_csv
+from streamreg.sinks.file_writers import write_csv
 
 
 def _finite(value: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from streamreg.arrays import Array
 from streamreg.diagnostics.profile import Profile
 from streamreg.diagnostics.residuals import ResidualMaker
-from streamreg.stats.rows import Rows
+from streamreg.moments.rows import Rows
 
 ACROSS, UP, FINE = 60, 48, 8192
 _REACH = 6.0  # standard deviations shown; rows beyond are counted in the outermost bins

@@ -11,13 +11,13 @@ from streamreg.diagnostics.bins import Binner, Bins, axis_limits
 from streamreg.diagnostics.profile import Profile, Profiler, variance_design, with_raw_inputs
 from streamreg.diagnostics.residuals import ResidualMaker
 from streamreg.errors import DataError
-from streamreg.models.history import History
-from streamreg.models.linear import solved
+from streamreg.estimators.least_squares import solved
+from streamreg.execution.scan import Scan
+from streamreg.incremental.update import windowed_scan
 from streamreg.models.model import Model
-from streamreg.models.system import total_squares
-from streamreg.refreshing.refresh import windowed_scan
-from streamreg.scan.scan import Scan
-from streamreg.stats.distributions import chi2_p_value
+from streamreg.models.normal_equations import total_squares
+from streamreg.numerics.distributions import chi2_p_value
+from streamreg.postestimation.history import History
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamreg.analysis.tables import variance_inflation
 from streamreg.diagnostics.findings import Findings
 from streamreg.errors import UsageError
+from streamreg.postestimation.anova import variance_inflation
 from streamreg.results import text
 
 

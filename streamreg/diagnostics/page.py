@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from streamreg.diagnostics import plots, wording
 from streamreg.diagnostics.findings import Findings
 from streamreg.diagnostics.profile import has_leverage
+from streamreg.moments.sums import COUNT, DROPPED, MISSING
 from streamreg.results import summary, tables, text
-from streamreg.stats.moments import COUNT, DROPPED, MISSING
 
 _MOST_GROUPS = 50
 _HEAD = (

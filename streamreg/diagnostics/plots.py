@@ -15,14 +15,14 @@ from streamreg.diagnostics.residuals import plotted_atoms
 from streamreg.errors import DataError
 from streamreg.formula.design import INTERCEPT
 from streamreg.formula.expr import label
-from streamreg.models.located import Locator
 from streamreg.models.model import Model
-from streamreg.models.prediction import Wish, interval_columns, used_keys
+from streamreg.models.model_matrix import Locator
+from streamreg.moments.rows import Rows
+from streamreg.numerics.distributions import normal_quantile
+from streamreg.postestimation.prediction import Wish, interval_columns, used_keys
 from streamreg.results import tables
 from streamreg.results.over_time import rolling
 from streamreg.results.text import printable
-from streamreg.stats.distributions import normal_quantile
-from streamreg.stats.rows import Rows
 
 _INK, _ACCENT, _GREY = "#1f4e79", "#c2410c", "#6b7280"
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#dbe7f3", _INK])

@@ -11,9 +11,9 @@ from streamreg.diagnostics.residuals import ResidualMaker, Residuals, plotted_at
 from streamreg.formula.design import INTERCEPT, Block, Design
 from streamreg.formula.expr import Column, column_names, label
 from streamreg.models.model import Model
-from streamreg.stats.accumulate import MomentAccumulator
-from streamreg.stats.moments import COUNT, Moments, merge
-from streamreg.stats.rows import Rows
+from streamreg.moments.accumulate import MomentAccumulator
+from streamreg.moments.rows import Rows
+from streamreg.moments.sums import COUNT, Moments, merge
 
 INFLUENTIAL_ROWS = 10
 Ranked = tuple[float, dict[str, Any]]

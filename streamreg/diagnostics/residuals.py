@@ -6,9 +6,9 @@ import numpy as np
 
 from streamreg.arrays import Array
 from streamreg.formula.design import Design
-from streamreg.models.located import Located, Locator
 from streamreg.models.model import Model
-from streamreg.stats.rows import Rows
+from streamreg.models.model_matrix import Located, Locator
+from streamreg.moments.rows import Rows
 
 MOST_PREDICTORS = 100  # that get a plot each
 

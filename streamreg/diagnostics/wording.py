@@ -10,9 +10,9 @@ from streamreg.diagnostics.findings import Findings
 from streamreg.formula.design import Design
 from streamreg.formula.expr import Call, Expr, column_names, label
 from streamreg.models.model import Model
+from streamreg.moments.sums import COUNT
 from streamreg.results import tables
 from streamreg.results.text import number
-from streamreg.stats.moments import COUNT
 
 _EXPLAINED_TERMS = 3
 

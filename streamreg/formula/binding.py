@@ -14,8 +14,8 @@ from streamreg.formula.parse import Factor, Node, parse_option
 from streamreg.formula.spec import Spec
 from streamreg.formula.terms import ABSENT, CONTRASTS, Expander, codings
 from streamreg.formula.text_check import TextAsNumberError
+from streamreg.moments.layout import KeySet
 from streamreg.names import Names, split_list
-from streamreg.stats.layout import KeySet
 
 
 def bind(spec: Spec, columns: Sequence[tuple[str, Kind]], declared: Declared | None) -> Design:

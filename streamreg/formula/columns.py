@@ -20,9 +20,9 @@ from streamreg.errors import DataError, LimitError
 from streamreg.formula.design import INTERCEPT, Block, Design, Part
 from streamreg.formula.expr import label, text
 from streamreg.formula.text_check import check_categories
+from streamreg.moments.levels import Levels, sort_order
+from streamreg.moments.sums import Moments
 from streamreg.names import level_text, listing
-from streamreg.stats.levels import Levels, sort_order
-from streamreg.stats.moments import Moments
 
 
 def level_guard(design: Design) -> Callable[[dict[int, Levels], int], None]:

@@ -10,7 +10,7 @@ from streamreg.formula.declared import Declared
 from streamreg.formula.expr import Column, Expr, column_names, label
 from streamreg.formula.kinds import Kind
 from streamreg.formula.spec import Spec
-from streamreg.stats.layout import KeySet, Layout
+from streamreg.moments.layout import KeySet, Layout
 
 Role = Choice["exogenous", "endogenous", "instrument", "response"]
 Atom = tuple[Expr, ...]  # a product; empty for the constant

@@ -11,8 +11,8 @@ from streamreg.errors import DataError
 from streamreg.formula.design import Design
 from streamreg.formula.expr import Column, Expr, label
 from streamreg.formula.values import Values
-from streamreg.stats.products import row_products
-from streamreg.stats.rows import Dropped, Rows
+from streamreg.moments.rows import Dropped, Rows
+from streamreg.numerics.products import row_products
 
 
 def undefined(term: str) -> DataError:

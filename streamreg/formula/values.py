@@ -26,7 +26,7 @@ from streamreg.formula.design import Atom
 from streamreg.formula.expr import COMPARISONS, Call, Column, Expr, Literal, column_names, label
 from streamreg.formula.functions import DATE_PARTS, DAY, FUNCTIONS, NO_WORDS, YES, YES_WORDS
 from streamreg.formula.text_check import TextAsNumberError, odd_one_out
-from streamreg.stats.levels import Levels, canonical_type
+from streamreg.moments.levels import Levels, canonical_type
 
 _PER_DAY = {"s": 86400.0, "ms": 86400e3, "us": 86400e6, "ns": 86400e9}
 

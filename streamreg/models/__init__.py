@@ -1,1 +1,1 @@
-"""Models as short sequences of passes and solves."""
+"""A fitted model as plain arrays, and the matrices of its columns."""

@@ -10,9 +10,9 @@ import pyarrow as pa
 from streamreg.arrays import Array, take, to_arrow
 from streamreg.formula.columns import Columns
 from streamreg.formula.design import Design
-from streamreg.stats.covariance import variances
-from streamreg.stats.levels import Lookup
-from streamreg.stats.moments import COUNT, Moments
+from streamreg.moments.levels import Lookup
+from streamreg.moments.sums import COUNT, Moments
+from streamreg.numerics.vcov_factors import variances
 
 VANISHING = 1e-7  # of a classical standard error: what is left of zero after rounding
 

@@ -9,25 +9,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamreg.analysis import hypotheses
-from streamreg.analysis import tables as analyses
-from streamreg.analysis.hypotheses import FTest
-from streamreg.analysis.penalties import Path, Penalty, penalised_path
-from streamreg.analysis.submodel import submodel
 from streamreg.arrays import Array, table_of, take, texts
 from streamreg.errors import UsageError
 from streamreg.locations import model_path
-from streamreg.models.history import History
 from streamreg.models.model import Model
-from streamreg.models.system import System
+from streamreg.models.normal_equations import System
+from streamreg.moments.sums import COUNT, MISSING
 from streamreg.names import listing
+from streamreg.numerics.distributions import sigma_interval
+from streamreg.numerics.vcov_factors import covariance
+from streamreg.persist import format_v2 as saved
+from streamreg.postestimation import anova as analyses
+from streamreg.postestimation import hypotheses
+from streamreg.postestimation.history import History
+from streamreg.postestimation.hypotheses import FTest
+from streamreg.postestimation.penalties import Path, Penalty, penalised_path
+from streamreg.postestimation.submodel import submodel
 from streamreg.results import tables, text
 from streamreg.results.over_time import rolling
 from streamreg.results.summary import Summary, summarise
-from streamreg.stats.covariance import covariance
-from streamreg.stats.distributions import sigma_interval
-from streamreg.stats.moments import COUNT, MISSING
-from streamreg.store import saved
 
 
 class Terms(Mapping[str, float]):

@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from streamreg.arrays import raw_values, take, texts, to_arrow
 from streamreg.errors import DataError, UsageError
-from streamreg.models.history import History, on_one_reference
+from streamreg.execution.settings import require_count
 from streamreg.models.model import Model
+from streamreg.moments.sums import COUNT
+from streamreg.postestimation.history import History, on_one_reference
 from streamreg.results import tables
-from streamreg.scan.execution import require_count
-from streamreg.stats.moments import COUNT
 
 
 def rolling(current: Model, history: History | None, window: int | None, level: float) -> pa.Table:

@@ -9,12 +9,12 @@ import numpy as np
 from streamreg.arrays import Array
 from streamreg.formula.expr import Call, label
 from streamreg.formula.functions import YES
-from streamreg.models.history import History
 from streamreg.models.model import Model
+from streamreg.moments.sums import COUNT, DROPPED, MISSING
 from streamreg.names import listing
+from streamreg.postestimation.history import History
 from streamreg.results import tables, text
 from streamreg.results.text import number
-from streamreg.stats.moments import COUNT, DROPPED, MISSING
 
 SHOWN_GROUPS = 10
 _STRATEGIES = {

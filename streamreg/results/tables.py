@@ -4,14 +4,14 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.arrays import Array, table_of, take, texts, to_arrow
+from streamreg.execution.settings import Execution
+from streamreg.execution.threads import in_order
 from streamreg.formula.expr import label
 from streamreg.models.model import Model
+from streamreg.moments.levels import sort_order
+from streamreg.moments.sums import COUNT, DROPPED, LOG_WEIGHT
 from streamreg.names import level_text
-from streamreg.scan.execution import Execution
-from streamreg.scan.workers import in_order
-from streamreg.stats import distributions
-from streamreg.stats.levels import sort_order
-from streamreg.stats.moments import COUNT, DROPPED, LOG_WEIGHT
+from streamreg.numerics import distributions
 
 COUNTS = ("n", "n_dropped", "n_singletons", "n_clusters", "df_model", "df_resid")
 FIGURES = (

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from streamreg.analysis.folds import Validated
 from streamreg.arrays import table_of
+from streamreg.postestimation.cross_validation import Validated
 from streamreg.results import text
 from streamreg.results.fit import Fit, PenaltyPath
 

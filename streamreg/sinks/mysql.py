@@ -10,13 +10,13 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from streamreg.errors import OutputError
-from streamreg.sinks.alchemy import AlchemySink
-from streamreg.sinks.base import StoredTypes, TableWrite
+from streamreg.sinks.sink import StoredTypes, TableWrite
 from streamreg.sinks.sql_types import Spelt
+from streamreg.sinks.sqlalchemy_sink import AlchemySink
 from streamreg.sources.backends.mysql import MySql
-from streamreg.sources.base import Wanted
-from streamreg.sqlgen.expressions import SOURCE
-from streamreg.sqlgen.table_names import TableName
+from streamreg.sources.source import Wanted
+from streamreg.sql.expressions import SOURCE
+from streamreg.sql.table_names import TableName
 
 _ROW_KEY = "streamreg_row"  # an invisible primary key, for servers that demand one
 

@@ -7,13 +7,13 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import DOMAIN
 
 from streamreg.errors import OutputError
-from streamreg.sinks.alchemy import AlchemySink
-from streamreg.sinks.base import StoredTypes, TableWrite
+from streamreg.sinks.sink import StoredTypes, TableWrite
 from streamreg.sinks.sql_types import sql_type
+from streamreg.sinks.sqlalchemy_sink import AlchemySink
 from streamreg.sources.backends.postgresql import PostgreSql
-from streamreg.sources.base import Wanted
-from streamreg.sqlgen.expressions import SOURCE
-from streamreg.sqlgen.table_names import TableName, stored_name
+from streamreg.sources.source import Wanted
+from streamreg.sql.expressions import SOURCE
+from streamreg.sql.table_names import TableName, stored_name
 
 # All that dropping a view would lose, beyond what the server refuses to drop.
 _ATTACHMENTS = """

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from streamreg.arrays import plain
 from streamreg.formula.declared import order_of, with_order
-from streamreg.sources.base import Wanted
 from streamreg.sources.pandas_types import LABELS, as_labels, has_labels
+from streamreg.sources.source import Wanted
 
 
 def is_ordered(column: pa.Field) -> bool:

@@ -16,8 +16,8 @@ import pyarrow as pa
 from streamreg import limits
 from streamreg.errors import LimitError, SourceError, UsageError
 from streamreg.names import fold
-from streamreg.sources.base import first_line
 from streamreg.sources.csv_options import CsvOptions
+from streamreg.sources.source import first_line
 
 _SAMPLE_BYTES = 1 << 18
 _SEPARATORS = "\t;|,"  # a comma comes last, since it also stands inside numbers

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from streamreg.sqlgen.table_names import TableName
+from streamreg.sql.table_names import TableName
 
 _SQLGLOT_NAMES = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql"}
 

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from streamreg.errors import SourceError, StreamregError
 from streamreg.secrets import SECRET_KEY, redact
-from streamreg.sources.base import first_line
+from streamreg.sources.source import first_line
 
 # For a URL that names no driver: the drivers in order of preference, with their modules, and the extra to install.
 _MYSQL = ({"mysqldb": "MySQLdb", "pymysql": "pymysql"}, "mysql")

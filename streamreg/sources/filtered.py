@@ -17,13 +17,13 @@ from streamreg.arrays import Array, raw_values, to_arrow
 from streamreg.errors import SourceError
 from streamreg.formula.declared import is_category, order_of, with_order
 from streamreg.formula.kinds import Kind, kind_of
+from streamreg.moments.levels import canonical_type
 from streamreg.names import Names
-from streamreg.sources.base import Batches, Request, Source, runs_of
 from streamreg.sources.dependencies import Dependencies
-from streamreg.sources.duck import DuckDatabase, connect_memory, duckdb_errors
-from streamreg.sources.duck_syntax import columns_in
-from streamreg.sources.table import SqlTable, parenthesised
-from streamreg.stats.levels import canonical_type
+from streamreg.sources.duckdb_database import DuckDatabase, connect_memory, duckdb_errors
+from streamreg.sources.duckdb_syntax import columns_in
+from streamreg.sources.source import Batches, Request, Source, runs_of
+from streamreg.sources.sql_table import SqlTable, parenthesised
 
 _TESTED_VALUES = 1 << 20
 Masked = Iterator[tuple[pa.RecordBatch, Array]]

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from streamreg.errors import DataError, SourceError, StreamregError
 from streamreg.sources.arrow_columns import is_ordered, plain_column, plain_field, with_pandas_categories
-from streamreg.sources.base import Batches, Request, Source, Wanted, batch_of, first_line
 from streamreg.sources.dependencies import Dependencies
 from streamreg.sources.pandas_types import has_labels
+from streamreg.sources.source import Batches, Request, Source, Wanted, batch_of, first_line
 
 _PARTS_PER_THREAD = 8
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from streamreg.arrays import texts, value_type
 from streamreg.errors import SourceError
-from streamreg.sources.base import Wanted
+from streamreg.sources.source import Wanted
 
 LABELS = pa.dictionary(pa.int32(), pa.string())
 

@@ -14,10 +14,10 @@ from streamreg.errors import SourceError
 from streamreg.names import Names
 from streamreg.sources import hive
 from streamreg.sources.arrow_columns import plain_column
-from streamreg.sources.base import Batches, Request, RestartError, Source, Wanted, batch_of
 from streamreg.sources.parquet_schema import ParquetSchema, open_parquet
-from streamreg.sources.table import SqlTable
-from streamreg.sqlgen.dialects import DUCKDB
+from streamreg.sources.source import Batches, Request, RestartError, Source, Wanted, batch_of
+from streamreg.sources.sql_table import SqlTable
+from streamreg.sql.dialects import DUCKDB
 
 _FEW_FILES = 32  # up to here, footers are read at once and files are split among threads
 _PARTS_PER_THREAD = 16
@@ -163,7 +163,7 @@ class ParquetFiles(Source):
         return subset
 
     def as_sql(self) -> SqlTable | None:
-        from streamreg.sources.duck import DuckDatabase
+        from streamreg.sources.duckdb_database import DuckDatabase
 
         before, self._footers.needs_all = self.schema, True
         known = self._footers.known()

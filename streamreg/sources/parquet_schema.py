@@ -14,8 +14,8 @@ from streamreg.formula.declared import ZONES, Declared, order_of, with_order
 from streamreg.names import Names
 from streamreg.sources import hive
 from streamreg.sources.arrow_columns import is_ordered, pandas_types, plain_field, with_pandas_categories
-from streamreg.sources.base import Wanted, first_line
 from streamreg.sources.pandas_types import has_labels
+from streamreg.sources.source import Wanted, first_line
 
 
 @contextmanager

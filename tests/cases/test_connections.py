@@ -291,7 +291,7 @@ def test_column_types_for_vendors_that_are_not_run():
     ids=["version 2", "version 1"],
 )
 def test_threads_follow_a_containers_quota(tmp_path, monkeypatch, membership, files):
-    from streamreg.scan.execution import _cores
+    from streamreg.execution.settings import _cores
 
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
     for name, text in {"../../../proc/self/cgroup": membership, **files}.items():

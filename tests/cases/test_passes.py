@@ -136,7 +136,7 @@ def test_a_file_that_is_replaced_between_passes(tmp_path, rows):
 
 def test_a_file_that_is_replaced_between_queries(tmp_path, monkeypatch):
     FRAME.to_parquet(path := tmp_path / "t.parquet")
-    from streamreg.scan.in_database import InDatabase
+    from streamreg.execution.in_database import InDatabase
 
     original = InDatabase.moments
     monkeypatch.setattr(InDatabase, "moments", lambda *given: (original(*given), shuffled(1).to_parquet(path))[0])

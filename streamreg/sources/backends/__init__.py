@@ -9,7 +9,7 @@ from streamreg.sources.backends.common import Backend, run
 from streamreg.sources.backends.mysql import MySql
 from streamreg.sources.backends.postgresql import PostgreSql
 from streamreg.sources.backends.sqlite import Sqlite
-from streamreg.sqlgen.dialects import DIALECTS, Dialect
+from streamreg.sql.dialects import DIALECTS, Dialect
 
 _BACKENDS = {"postgresql": PostgreSql, "mariadb": MySql, "mysql": MySql, "sqlite": Sqlite}
 

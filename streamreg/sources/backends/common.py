@@ -9,10 +9,10 @@ import sqlalchemy as sa
 
 from streamreg.formula.kinds import Kind, kind_of
 from streamreg.sources import driver_types
-from streamreg.sources.base import Wanted
-from streamreg.sqlgen.dialects import Dialect
-from streamreg.sqlgen.expressions import SOURCE
-from streamreg.sqlgen.table_names import TableName
+from streamreg.sources.source import Wanted
+from streamreg.sql.dialects import Dialect
+from streamreg.sql.expressions import SOURCE
+from streamreg.sql.table_names import TableName
 
 _SAMPLE_ROWS = 1000
 

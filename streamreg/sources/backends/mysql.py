@@ -12,9 +12,9 @@ from streamreg.formula.declared import with_order
 from streamreg.formula.kinds import Kind
 from streamreg.sources import driver_types
 from streamreg.sources.backends.common import Backend
-from streamreg.sources.base import Wanted
 from streamreg.sources.driver_types import WHOLE_DECIMAL
-from streamreg.sqlgen.table_names import TableName, quoted_name
+from streamreg.sources.source import Wanted
+from streamreg.sql.table_names import TableName, quoted_name
 
 _BIT = 16
 _TYPES = {

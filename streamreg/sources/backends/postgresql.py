@@ -12,8 +12,8 @@ from streamreg.formula.kinds import Kind
 from streamreg.sources import driver_types
 from streamreg.sources.backends import adbc
 from streamreg.sources.backends.common import Backend
-from streamreg.sources.base import Wanted
-from streamreg.sqlgen.table_names import TableName, quoted_name
+from streamreg.sources.source import Wanted
+from streamreg.sql.table_names import TableName, quoted_name
 
 _TYPES = {
     16: pa.bool_(), 17: pa.binary(), 20: pa.int64(), 21: pa.int16(), 23: pa.int32(), 25: pa.string(), 700: pa.float32(),

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from streamreg.sources.backends.common import Backend
-from streamreg.sqlgen.table_names import TableName
+from streamreg.sql.table_names import TableName
 
 
 class Sqlite(Backend):

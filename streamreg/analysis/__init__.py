@@ -1,1 +1,0 @@
-"""Further answers from statistics that a fit already has."""

@@ -1,0 +1,1 @@
+"""Passes over a source: on threads, in SQL, or on Spark."""

@@ -1,0 +1,136 @@
+"""The sufficient statistics: double-double sums of products, keyed by value so that they merge by addition."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.arrays import Array, take
+from streamreg.moments.layout import KeySet, Layout
+from streamreg.moments.levels import Keys, Levels, sort_order
+from streamreg.numerics import double_double as dd
+from streamreg.numerics.codes import TupleIndex
+
+# Rows of Moments.tally. After DROPPED comes one row for each input column: the rows in which it was missing.
+COUNT, LOG_WEIGHT, DROPPED, MISSING = range(4)
+
+
+@dataclass(frozen=True)
+class Sums:
+    cells: Array  # (1 + keys, cells): the group, then the code of each key's level
+    products: Array  # (2, pairs, cells)
+    rough: Array  # (squares, cells): the part of each sum of squares that was summed in plain float64
+
+    def take(self, index: Array) -> "Sums":
+        return Sums(self.cells[:, index], self.products[:, :, index], self.rough[:, index])
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Sums for each of one or more groups. The table with no keys has one cell for each group, in order."""
+
+    layout: Layout
+    groups: list[pa.Array]
+    levels: dict[int, pa.Array]
+    tables: dict[KeySet, Sums]
+    tally: Array
+
+    def __len__(self) -> int:
+        return int(self.tally.shape[1])
+
+    def sum(self, left: int, right: int) -> Array:
+        """The double-double sum of two atoms' product, for each group."""
+        return self.tables[()].products[:, self.layout.tables[()].position(left, right)]
+
+    def select(self, index: Array) -> "Moments":
+        """These groups, in this order."""
+        position = np.full(len(self), -1)
+        position[index] = np.arange(len(index))
+        tables = {}
+        for keys, sums in self.tables.items():
+            kept = sums.take(np.flatnonzero(position[sums.cells[0]] >= 0) if keys else index)
+            tables[keys] = replace(kept, cells=np.vstack([position[kept.cells[0]], kept.cells[1:]]))
+        groups = [take(column, index) for column in self.groups]
+        return Moments(self.layout, groups, self.levels, tables, self.tally[:, index])
+
+    def sorted(self, declared: Sequence[Sequence[str]] = ()) -> "Moments":
+        order = sort_order(self.groups, declared) if len(self) > 1 else np.arange(len(self))
+        return self if (order[1:] > order[:-1]).all() else self.select(order)
+
+    def pooled(self, keep: slice) -> "Moments":
+        """Merge the groups that agree on the group columns in `keep`, and forget the other columns."""
+        return merge([replace(self, groups=self.groups[keep])])
+
+    def labelled(self, label: pa.Array) -> "Moments":
+        """With one more group column in front, which holds this one value."""
+        return replace(self, groups=[take(label, np.zeros(len(self), np.int64)), *self.groups])
+
+    def projected(self, layout: Layout, atoms: Array, keys: list[int], inputs: Array) -> "Moments | None":
+        """The statistics of a smaller model, given where its atoms, keys and inputs are in this one; None if it
+        needs sums that were not made."""
+        tables = {}
+        for wanted, pairs in layout.tables.items():
+            for own, sums in sorted(self.tables.items(), key=lambda item: len(item[0])):
+                own_pairs = self.layout.tables[own]
+                if {keys[key] for key in wanted} <= set(own) and own_pairs.has(atoms[pairs.left], atoms[pairs.right]):
+                    index = TupleIndex(1 + len(wanted))
+                    target = index.encode([sums.cells[0], *(sums.cells[1 + own.index(keys[key])] for key in wanted)])
+                    products = sums.products[:, own_pairs.position(atoms[pairs.left], atoms[pairs.right])]
+                    tables[wanted] = Sums(
+                        index.tuples(),
+                        dd.sum_columns_by(products, target, len(index)),
+                        np.zeros((len(pairs.squares), len(index))),
+                    )
+                    break
+            else:
+                return None
+        levels = {key: self.levels[keys[key]] for key in layout.keys}
+        return Moments(layout, self.groups, levels, tables, self.tally[[*range(MISSING), *(MISSING + inputs)]])
+
+    def moved(self, shift: Array) -> "Moments":
+        """The sums of the atoms plus `shift` (atoms, groups)."""
+        if not shift.any():
+            return self
+        tables = {
+            keys: replace(sums, products=self.layout.tables[keys].moved(sums.products, shift[:, sums.cells[0]]))
+            for keys, sums in self.tables.items()
+        }
+        return replace(self, tables=tables)
+
+
+def add_by(values: Array, codes: Array, size: int) -> Array:
+    """Sum the columns of a float64 matrix by code."""
+    flat = (np.arange(len(values))[:, None] * size + codes).ravel()
+    return (
+        np.bincount(flat, values.ravel(), len(values) * size).astype(np.float64, copy=False).reshape(len(values), size)
+    )
+
+
+def merge(parts: Sequence[Moments]) -> Moments:
+    """Add statistics, matching groups and levels by value."""
+    layout = parts[0].layout
+    groups = Keys(len(parts[0].groups))
+    levels = {key: Levels() for key in parts[0].levels}
+    group_codes = [groups.encode(part.groups, len(part)) for part in parts]
+    level_codes = [{key: levels[key].encode(values) for key, values in part.levels.items()} for part in parts]
+    tables = {}
+    for keys in layout.tables:
+        each = [part.tables[keys] for part in parts]
+        cells = np.hstack(
+            [
+                [group[sums.cells[0]], *(codes[key][row] for key, row in zip(keys, sums.cells[1:], strict=True))]
+                for sums, group, codes in zip(each, group_codes, level_codes, strict=True)
+            ]
+        )
+        index = TupleIndex(len(cells))
+        target = index.encode(list(cells))
+        merged = index.tuples() if keys else np.arange(len(groups))[None]
+        size = merged.shape[1]
+        tables[keys] = Sums(
+            merged,
+            dd.sum_columns_by(np.concatenate([sums.products for sums in each], axis=2), target, size),
+            add_by(np.hstack([sums.rough for sums in each]), target, size),
+        )
+    tally = add_by(np.hstack([part.tally for part in parts]), np.concatenate(group_codes), len(groups))
+    return Moments(layout, groups.values(), {key: each.values() for key, each in levels.items()}, tables, tally)

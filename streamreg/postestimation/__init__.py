@@ -1,0 +1,1 @@
+"""Predictions, tests and further models that follow from a fit."""

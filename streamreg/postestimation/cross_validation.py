@@ -1,0 +1,87 @@
+"""K-fold cross-validation from one scan: the folds are groups, and each training set is the sum of the others."""
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+import numpy as np
+
+from streamreg.arrays import Array, to_arrow
+from streamreg.errors import DataError, StreamregWarning
+from streamreg.estimators.least_squares import from_moments, streamed
+from streamreg.execution.scan import Scan
+from streamreg.execution.threads import in_order
+from streamreg.models.model import Model
+from streamreg.models.normal_equations import System
+from streamreg.moments.hashing import buckets, hash_rows
+from streamreg.moments.rows import Dropped, Rows
+from streamreg.moments.sums import COUNT
+from streamreg.numerics import double_double as dd
+from streamreg.numerics.distributions import chi2_p_value
+from streamreg.numerics.solve import solve
+from streamreg.postestimation.penalties import Path, Penalty, Problem, error_squares, penalised_path
+
+_MOST_UNEVENNESS = 1e-4  # the variance of the folds' relative sizes
+
+
+@dataclass(frozen=True)
+class Validated:
+    model: Model
+    path: Path | None
+    errors: Array  # (folds, alphas): held-out sums of squared errors
+    weights: Array  # of each fold
+
+
+def _in_folds(count: int, seed: int, rows: Rows) -> Rows:
+    """Until here, the rows' group columns are the fold key's."""
+    fold = buckets(hash_rows(rows.groups or [*rows.atoms[1:], *rows.keys], len(rows), int(seed)), count)
+    dropped = rows.dropped and Dropped(
+        [to_arrow(np.zeros(rows.dropped.counts.shape[1], np.int64))], rows.dropped.counts
+    )
+    return replace(rows, groups=[to_arrow(fold)], dropped=dropped)
+
+
+def cross_validate(scan: Scan, count: int, seed: int, penalty: Penalty | None) -> Validated:
+    design = scan.design
+    by_fold = streamed(scan.viewed(partial(_in_folds, count, seed), [None])).moments
+    model = from_moments(design, by_fold.pooled(slice(0)))
+    by_fold = by_fold.select(np.flatnonzero(by_fold.tally[COUNT]))
+    sizes = by_fold.tally[COUNT]
+    if len(by_fold) < count:
+        raise DataError(
+            f"Only {len(by_fold)} of the {count} folds have rows. Use fewer folds, or a `fold_key` with more values."
+        )
+    # Equal rows share a fold. If that shows in the folds' sizes, the folds depend on the response.
+    unevenness = (sizes / sizes.mean() - 1).var()
+    is_chance = chi2_p_value(unevenness * sizes.sum(), count - 1) > 1e-6
+    if not design.fold_key and not is_chance and unevenness > _MOST_UNEVENNESS:
+        raise DataError(
+            "Many rows have equal values, so folds by value would bias the held-out error. "
+            "Give a `fold_key`, such as an ID."
+        )
+    system = System.of(model.columns, by_fold, np.repeat(model.center.T, count, axis=1))
+    grams, weights = [system.gram(slice(at, at + 1)) for at in range(count)], by_fold.sum(0, 0)[0]
+    whole = reduce(dd.add, grams)
+    blur = System.of(model.columns, model.moments, model.center.T).blur(whole, slice(0, 1))
+    path = None if penalty is None else penalised_path(model, penalty)
+
+    def held_out(fold: int) -> tuple[Array, bool]:
+        training = dd.add(whole, -grams[fold])
+        if path is not None:
+            return error_squares(
+                grams[fold], Problem(model, training, weights.sum() - weights[fold], path.penalty).path(path.alphas)
+            ), False
+        solution = solve(training, model.columns.active, blur)
+        return error_squares(grams[fold], solution.coef), bool((solution.kept[:, :-1] != model.kept).any())
+
+    errors, lacking = zip(
+        *in_order(held_out, range(count), scan.execution.workers if len(model.columns) > 200 else 1), strict=True
+    )
+    if any(lacking):
+        warnings.warn(
+            f"In {sum(lacking)} folds the other rows cannot estimate every coefficient, as when a level lies in one "
+            "fold. Those coefficients were taken as zero there.",
+            StreamregWarning,
+            stacklevel=3,
+        )
+    return Validated(model, path, np.array(errors), weights)

@@ -1,0 +1,150 @@
+"""The statistics of each partition, which a refreshed model keeps, and the fits that follow from them with no scan."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamreg.arrays import Array, is_text, take, to_arrow
+from streamreg.estimators.least_squares import from_moments
+from streamreg.formula.columns import Columns
+from streamreg.formula.design import Design
+from streamreg.formula.text_check import check_time_order
+from streamreg.models.model import Model
+from streamreg.moments.layout import Layout
+from streamreg.moments.levels import Keys, Levels, sort_order
+from streamreg.moments.sums import COUNT, DROPPED, Moments, merge
+
+
+def history_layout(design: Design) -> Layout:
+    """Fixed effects do not add up across partitions, so for them only the plain sums are kept."""
+    return Layout.of(len(design.atoms)) if design.effects else design.layout
+
+
+def rows_by_unit(moments: Moments) -> Counter[Any]:
+    """Count the rows of each file or partition, those with missing values included."""
+    rows: Counter[Any] = Counter()
+    for unit, count in zip(moments.groups[0].to_pylist(), moments.tally[[COUNT, DROPPED]].sum(axis=0), strict=True):
+        rows[unit] += int(count)
+    return rows
+
+
+def _natural(name: str) -> list[str | int]:
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", name))]
+
+
+@dataclass(frozen=True)
+class History:
+    """The group columns of `moments` are the file (if `by_file`), the partition (if there is one), then `by`.
+
+    The first of them is the unit: what has a fingerprint, and is read again when that changes.
+    """
+
+    design: Design
+    moments: Moments
+    by_file: bool
+    units: pa.Array
+    fingerprints: pa.Array  # null where none was taken
+    selection: str  # a digest of the options that chose the rows
+    window: int | None
+    source: str | None = None  # a digest that tells the source from others; None where nothing does
+    reading: str = ""  # what decides the rows' values beside what the fingerprints see
+
+    @property
+    def leading(self) -> int:
+        return len(self.moments.groups) - len(self.design.by)
+
+    @cached_property
+    def _ordered(self) -> tuple[pa.Array, Array]:
+        levels = Levels()
+        codes = levels.encode(self.moments.groups[self.leading - 1])
+        values = levels.values()
+        if self.design.spec.partition is None:
+            names = values.to_pylist()
+            order = np.array(sorted(range(len(names)), key=lambda at: _natural(names[at])), np.int64)
+        else:
+            order = sort_order([values], [self.design.order_of(self.design.groups[0])])
+        return take(values, order), np.argsort(order)[codes]
+
+    @property
+    def partitions(self) -> pa.Array:
+        """From the oldest. NULL has no place in time, and is left out."""
+        return self._ordered[0][: len(self._ordered[0]) - self._ordered[0].null_count]
+
+    def check_order(self) -> None:
+        """Refuse to tell the newest partitions from the oldest by a text that does not show it."""
+        column = self.design.spec.partition
+        if column and is_text(self.partitions.type) and not self.design.order_of(self.design.groups[0]):
+            check_time_order(column, self.partitions.to_pylist())
+
+    @property
+    def windowed(self) -> pa.Array | None:
+        return None if self.window is None else self.partitions[max(0, len(self.partitions) - self.window) :]
+
+    def _between(self, first: int, stop: int) -> Moments:
+        position = self._ordered[1]
+        return self.moments.select(np.flatnonzero((position >= first) & (position < stop))).pooled(
+            slice(self.leading, None)
+        )
+
+    def current(self) -> Moments:
+        if self.window is None:
+            return self.moments.pooled(slice(self.leading, None))
+        return self._between(len(self.partitions) - self.window, len(self.partitions))
+
+    def over_time(self, window: int | None) -> tuple[pa.Array, list[Moments]]:
+        """Each full window's last partition, and its statistics. With no window, everything up to each partition."""
+        ends = range((window or 1) - 1, len(self.partitions))
+        if window is not None:
+            return self.partitions[ends.start :] if ends else self.partitions[:0], [
+                self._between(end + 1 - window, end + 1) for end in ends
+            ]
+        windows: list[Moments] = []
+        for end in ends:
+            windows.append(merge([*windows[-1:], self._between(end, end + 1)]))
+        return self.partitions, windows
+
+
+def on_one_reference(current: Model, series: Sequence[Moments]) -> Model:
+    """Fits of several statistics, as groups that are led by their position, with coefficients that can be compared.
+
+    Each category takes the current reference level if all have it, else the level that most have. Where a fit
+    lacks that level, its terms that depend on the reference are not kept.
+    """
+    design = current.design
+    moments = merge([each.labelled(to_arrow(np.array([at]))) for at, each in enumerate(series)]).sorted(
+        design.group_orders
+    )
+    columns = Columns.of(design.with_references({}), moments)
+    named = {part.key: part.reference for block in design.regressors for part in block.parts if part.reference}
+    references = {key: name for key, names in columns.level_names.items() if (name := named.get(key)) and name in names}
+    for part in (part for block in design.regressors for part in block.parts if part.contrasts):
+        assert part.key is not None
+        names, counts = columns.level_names[part.key], columns.seen[part.key].sum(axis=0)
+        preferred = np.array([name in current.columns.references[part.label] for name in names])
+        references[part.key] = names[int((2 * counts + preferred).argmax())]
+    model = from_moments(design.with_references(references), moments)
+    series_of = Keys(len(design.by)).encode(moments.groups[1:], len(model))
+    latest = np.zeros(series_of.max() + 1, np.int64)
+    latest[series_of] = np.arange(len(model))
+    kept = model.kept.copy()
+    for part in (part for block in model.design.regressors for part in block.parts if part.contrasts):
+        assert part.key is not None
+        used, chosen = model.columns.reference(part), columns.level_names[part.key].index(references[part.key])
+        has_chosen = np.bincount(series_of, used == chosen) > 0
+        differs = used != np.where(has_chosen, chosen, used[latest])[series_of]
+        # A change of reference moves the columns of the category's terms, and of the terms that those contain.
+        own = [block for block in design.regressors if part.key in block.keys]
+        moved = model.columns.per_column(
+            [
+                any(block.atom == each.atom and set(block.keys) <= set(each.keys) for each in own)
+                for block in design.blocks
+            ]
+        )
+        kept &= ~(differs[:, None] & moved[: kept.shape[1]])
+    return replace(model, kept=kept)

@@ -1,1 +1,0 @@
-"""Passes over a source: streamed, in SQL, or on Spark."""

@@ -1,0 +1,81 @@
+"""Opens a database for writing."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+from streamreg.atomic_files import check_writable
+from streamreg.errors import OutputError, SourceError
+from streamreg.locations import Connection, Frame, LocalPath, Location, locate
+from streamreg.secrets import redact
+from streamreg.sinks.sink import Sink
+from streamreg.sources.file_sets import file_format
+
+_NEW_FILES = {".duckdb": "duckdb", ".ddb": "duckdb", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".db": "sqlite"}
+
+
+def _alchemy_sink(target: Any) -> Sink:
+    from streamreg.sinks import mysql, postgresql
+    from streamreg.sinks import sqlalchemy_sink as alchemy
+    from streamreg.sources.backends import backend_for
+    from streamreg.sources.engines import driver_errors
+
+    sinks = {
+        "postgresql": postgresql.PostgreSqlSink,
+        "mariadb": mysql.MySqlSink,
+        "mysql": mysql.MySqlSink,
+        "sqlite": alchemy.SqliteSink,
+    }
+    with driver_errors(target.engine.url, "connect to", OutputError), ExitStack() as cleanup:
+        # On MySQL, creating a table would commit whatever the user's own connection has open.
+        is_theirs = target is not target.engine and sinks.get(target.dialect.name) is not mysql.MySqlSink
+        backend = backend_for(target if is_theirs else cleanup.enter_context(target.engine.connect()))
+        return sinks.get(backend.dialect.name, alchemy.AlchemySink)(backend, cleanup.pop_all())
+
+
+def _file_sink(location: LocalPath) -> Sink:
+    check_writable(path := location.path)
+    if os.path.exists(path) and os.path.getsize(path):
+        kind: str | None = file_format(path)
+    else:
+        kind = location.engine or _NEW_FILES.get(os.path.splitext(path)[1].lower())
+    if kind == "duckdb":
+        from streamreg.sinks.duckdb_sink import DuckSink
+        from streamreg.sources.duckdb_database import connect_file
+
+        return DuckSink(connect_file(path, read_only=False)[0], opened=True)
+    if kind != "sqlite":
+        raise OutputError(f"{redact(path)} is not a database. Give a URL, or a file ending in .duckdb or .sqlite.")
+    from streamreg.sources.engines import sqlite_engine
+
+    return _alchemy_sink(sqlite_engine(path, read_only=False))
+
+
+def _sink(location: Location) -> Sink:
+    if isinstance(location, LocalPath):
+        return _file_sink(location)
+    if isinstance(location, Frame):
+        raise OutputError(
+            f"A {type(location.data).__name__} is not a database. "
+            "Give a URL, a database file, an engine or a connection."
+        )
+    if isinstance(location, Connection) and location.library == "duckdb":
+        from streamreg.sinks.duckdb_sink import DuckSink
+
+        return DuckSink(location.handle, opened=False)
+    from streamreg.sources.engines import create_engine, parse_url
+
+    return _alchemy_sink(
+        location.handle if isinstance(location, Connection) else create_engine(parse_url(location.url))
+    )
+
+
+@contextmanager
+def open_sink(target: Any) -> Iterator[Sink]:
+    try:
+        sink = _sink(locate(target))
+    except SourceError as error:
+        raise OutputError(str(error)) from None
+    with closing(sink):
+        yield sink

@@ -1,1 +1,0 @@
-"""Mergeable statistics and the algebra on them. No SQL and no I/O."""
