@@ -10,7 +10,7 @@ import numpy as np
 from streamreg.errors import DataError, UsageError
 from streamreg.estimators.least_squares import from_moments
 from streamreg.execution.scan import Scan
-from streamreg.execution.settings import Execution
+from streamreg.execution.settings import ExecutionSettings
 from streamreg.formula.design import Design
 from streamreg.formula.spec import Spec, name_tuple
 from streamreg.moments.accumulate import MomentAccumulator
@@ -19,7 +19,7 @@ from streamreg.moments.sums import COUNT, DROPPED, MISSING, Moments, merge
 from streamreg.postestimation.merging import check_separate, merge_statistics
 from streamreg.results.fit import Fit, GroupedFit, wrap
 from streamreg.sources.frames import frame_source
-from streamreg.sources.source import Wanted
+from streamreg.sources.source import RequiredColumns
 
 _PENDING = 16  # updates between merges
 
@@ -49,7 +49,7 @@ class Accumulator:
 
     def update(self, batch: Any) -> "Accumulator":
         """Add an Arrow batch or table, a pandas or Polars frame, or a dict of columns."""
-        if (source := frame_source(batch, Wanted())) is None:
+        if (source := frame_source(batch, RequiredColumns())) is None:
             raise UsageError(
                 "update takes an Arrow batch or table, a data frame or a dict of columns, not a "
                 f"{type(batch).__name__}."
@@ -59,11 +59,11 @@ class Accumulator:
         # Not at creation, since an empty one may be copied to each of several workers.
         self._origins = self._origins or (os.urandom(8).hex(),)
         if self._design is not None:
-            self._add(self._design, self._measured(Scan.for_design(source, self._design, Execution())))
+            self._add(self._design, self._measured(Scan.for_design(source, self._design, ExecutionSettings())))
             return self
-        scan = Scan.of(source, self._spec, Execution())
+        scan = Scan.of(source, self._spec, ExecutionSettings())
         moments = self._measured(scan)
-        if moments.tally[COUNT].any():
+        if moments.row_counts[COUNT].any():
             self._add(scan.design, moments)
         else:
             self._unusable.append((scan.design, moments))
@@ -103,7 +103,10 @@ class Accumulator:
         design = self._design
         dropped = MomentAccumulator(design.layout, len(design.groups), len(design.inputs))
         for early, moments in self._unusable:
-            missing = dict(zip(early.inputs, moments.tally[MISSING:], strict=True))
-            counts = [moments.tally[DROPPED], *(missing.get(name, np.zeros(len(moments))) for name in design.inputs)]
+            missing = dict(zip(early.inputs, moments.row_counts[MISSING:], strict=True))
+            counts = [
+                moments.row_counts[DROPPED],
+                *(missing.get(name, np.zeros(len(moments))) for name in design.inputs),
+            ]
             dropped.add_dropped(Dropped(moments.groups, np.array(counts)))
         return wrap(replace(from_moments(design, merge([*self._parts, dropped.finish()])), origins=self._origins))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from streamreg.api.options import FitOptions, Reading, scanning, spec_of
+from streamreg.api.options import FitOptions, ReadOptions, scanning, spec_of
 from streamreg.errors import UsageError
 from streamreg.estimators.estimate import fit_model
 from streamreg.execution.planner import plan
@@ -32,13 +32,13 @@ def fit(formula: str, source: Any, **options: Unpack[FitOptions]) -> Fit:
     An ambiguous CSV file: separator, decimal, encoding, skip_rows, missing, date_format, quote.
     Execution: strategy ("auto", "stream", "sql"), batch_rows, threads, progress.
     """
-    reading = Reading.of(options, FitOptions)
+    reading = ReadOptions.of(options, FitOptions)
     return Fit(scanning(source, spec_of(formula, options), reading, fit_model))
 
 
 def fit_by(formula: str, source: Any, by: str | Sequence[str], **options: Unpack[FitOptions]) -> GroupedFit:
     """Fit the model to each group of rows, in one pass. The options are those of `fit`."""
-    reading, spec = Reading.of(options, FitOptions), spec_of(formula, options, by=by)
+    reading, spec = ReadOptions.of(options, FitOptions), spec_of(formula, options, by=by)
     if not spec.by:
         raise UsageError("fit_by needs at least one column in `by`.")
     return GroupedFit(scanning(source, spec, reading, fit_model))
@@ -54,7 +54,7 @@ def fitting_sql(
         assert planned is not None
         return planned.statements()
 
-    reading = Reading.of({**options, "strategy": "sql"}, FitOptions)
+    reading = ReadOptions.of({**options, "strategy": "sql"}, FitOptions)
     return scanning(source, spec_of(formula, options, by=by), reading, statements)
 
 
@@ -79,7 +79,7 @@ def cross_validate(
     require_count("seed", seed, 0)
     if folds > MOST_FOLDS:
         raise UsageError(f"folds must be at most {MOST_FOLDS:,}.")
-    reading, spec = Reading.of(options, FitOptions), spec_of(formula, options, fold_key=fold_key)
+    reading, spec = ReadOptions.of(options, FitOptions), spec_of(formula, options, fold_key=fold_key)
     spec = replace(spec, fold_key=spec.fold_key or spec.cluster, cluster=())
     spec.require_only("Cross-validation", set(), "It is for least squares with classical errors.")
     if reading.execution.strategy == "sql":

@@ -8,8 +8,8 @@ from typing import Any, TypedDict, TypeVar
 
 from streamreg.atomic_files import refuse_if_input
 from streamreg.errors import UsageError
-from streamreg.execution.scan import Scan, wanted_by
-from streamreg.execution.settings import Execution
+from streamreg.execution.scan import Scan, required_columns
+from streamreg.execution.settings import ExecutionSettings
 from streamreg.formula.design import Design
 from streamreg.formula.spec import Spec
 from streamreg.sources.csv_options import CsvOptions
@@ -19,7 +19,7 @@ from streamreg.sources.source import restarting
 Result = TypeVar("Result")
 
 
-class ReadOptions(TypedDict, total=False):
+class ReadKeywords(TypedDict, total=False):
     table: str | None
     query: str | None
     where: str | None
@@ -35,7 +35,7 @@ class ReadOptions(TypedDict, total=False):
     progress: bool | Callable[[int], None] | None
 
 
-class FitOptions(ReadOptions, total=False):
+class FitOptions(ReadKeywords, total=False):
     weights: str | None
     frequency: str | None
     vcov: str | None
@@ -61,15 +61,15 @@ def _given(record: type, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     selection: Selection
-    execution: Execution
+    execution: ExecutionSettings
 
     @classmethod
-    def of(cls, options: Mapping[str, Any], allowed: type = ReadOptions) -> "Reading":
+    def of(cls, options: Mapping[str, Any], allowed: type = ReadKeywords) -> "ReadOptions":
         check_keywords(options, list(allowed.__annotations__))
         selection = Selection(**_given(Selection, options), csv=CsvOptions(**_given(CsvOptions, options)))
-        return cls(selection, Execution(**_given(Execution, options)))
+        return cls(selection, ExecutionSettings(**_given(ExecutionSettings, options)))
 
 
 def spec_of(formula: str, options: Mapping[str, Any], **more: Any) -> Spec:
@@ -79,7 +79,7 @@ def spec_of(formula: str, options: Mapping[str, Any], **more: Any) -> Spec:
 def scanning(
     source: Any,
     spec: Spec,
-    reading: Reading,
+    reading: ReadOptions,
     task: Callable[[Scan], Result],
     output: str | None = None,
     version_1: Design | None = None,
@@ -88,7 +88,7 @@ def scanning(
 
     With the design of a `version_1` model, the request and the columns are read as they were for that.
     """
-    wanted = replace(wanted_by(spec), kinds=version_1.inputs if version_1 else {})
+    wanted = replace(required_columns(spec), kinds=version_1.inputs if version_1 else {})
     with closing(open_source(source, reading.selection, wanted)) as opened:
         if output is not None:
             refuse_if_input(output, opened.files)

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 import pyarrow as pa
 
-from streamreg.api.options import Reading, ReadOptions
+from streamreg.api.options import ReadKeywords, ReadOptions
 from streamreg.errors import SourceError, StreamregWarning, UsageError
 from streamreg.execution.progress import Progress
 from streamreg.execution.spool import Spool
@@ -20,26 +20,30 @@ from streamreg.formula.kinds import kinds_of
 from streamreg.formula.spec import name_tuple
 from streamreg.locations import holds_connection, locate
 from streamreg.names import Names
-from streamreg.postestimation.prediction import Binding, Predictor, Wish
+from streamreg.postestimation.prediction import PredictionColumns, PredictOptions, Predictor
 from streamreg.results.fit import Fitted, model_of
 from streamreg.sources.open_source import open_source
-from streamreg.sources.source import Batches, Request, RestartError, Source, Wanted, restarting
+from streamreg.sources.source import Batches, Request, RequiredColumns, RestartError, Source, restarting
 
 
-def open_for(wish: Wish, source: Any, reading: Reading, with_index: bool = False) -> Source:
-    return open_source(source, reading.selection, Wanted(kinds=wish.model.design.inputs, index=with_index))
+def open_for(scoring: PredictOptions, source: Any, reading: ReadOptions, with_index: bool = False) -> Source:
+    return open_source(source, reading.selection, RequiredColumns(kinds=scoring.model.design.inputs, index=with_index))
 
 
-def bound_to(wish: Wish, schema: pa.Schema, keep: str | Sequence[str] | None = None) -> tuple[Binding, list[str]]:
+def bound_to(
+    scoring: PredictOptions, schema: pa.Schema, keep: str | Sequence[str] | None = None
+) -> tuple[PredictionColumns, list[str]]:
     """Also the source's columns that pass through."""
-    binding = wish.bound(kinds_of(schema))
+    binding = scoring.bound(kinds_of(schema))
     kept = schema.names if keep is None else list(map(Names(schema.names).resolve, name_tuple("keep", keep)))
     binding.check_free(kept)
-    if wish.needs_weight and binding.weight is None:
+    if scoring.needs_weight and binding.weight is None:
         warnings.warn(
             "The new rows have no weights, so each is taken to have weight 1.", StreamregWarning, stacklevel=4
         )
-    observed = [Names(schema.names).find(name) for name in column_names(wish.observed)] if wish.observed else [None]
+    observed = (
+        [Names(schema.names).find(name) for name in column_names(scoring.observed)] if scoring.observed else [None]
+    )
     if binding.observed is None and all(observed):
         warnings.warn(
             f"There is no residual column, because {observed[0]!r} does not hold numbers here.",
@@ -69,28 +73,32 @@ def _passing(field: pa.Field) -> pa.Field:
     return with_order(plain, order) if (order := order_of(field)) else plain
 
 
-def _prepared(wish: Wish, source: Source, keep: str | Sequence[str] | None) -> tuple[_Scorer, list[str]]:
-    binding, kept = bound_to(wish, source.schema, keep)
+def _prepared(scoring: PredictOptions, source: Source, keep: str | Sequence[str] | None) -> tuple[_Scorer, list[str]]:
+    binding, kept = bound_to(scoring, source.schema, keep)
     kept = [*kept, *(name for name in source.index_columns if name not in kept)]
     columns = [
         *kept,
         *dict.fromkeys(actual for actual, _ in binding.inputs.values() if actual not in kept),
     ] or source.schema.names[:1]
-    predictor = Predictor(wish, binding)
+    predictor = Predictor(scoring, binding)
     fields = list(source.schema) if keep is None else [source.schema.field(name) for name in kept]
     return _Scorer(predictor, pa.schema([*map(_passing, fields), *predictor.fields()]), len(kept)), columns
 
 
 def predictions(
-    wish: Wish, source: Source, reading: Reading, keep: str | Sequence[str] | None, is_users: bool = False
+    scoring: PredictOptions,
+    source: Source,
+    reading: ReadOptions,
+    keep: str | Sequence[str] | None,
+    is_users: bool = False,
 ) -> tuple[pa.Schema, Generator[pa.RecordBatch, None, None]]:
     """Return the schema and the batches. If it `is_users` to read them, they may stop at any point."""
     execution = reading.execution
-    wish.bound(kinds_of(source.schema))  # a missing column is refused before the types are settled
+    scoring.bound(kinds_of(source.schema))  # a missing column is refused before the types are settled
 
     def start() -> tuple[_Scorer, Request, Batches]:
         source.settle_types(execution.rows_for(len(source.schema)))
-        scorer, columns = _prepared(wish, source, keep)
+        scorer, columns = _prepared(scoring, source, keep)
         request = Request(
             columns, frozenset(columns), execution.rows_for(len(columns)), execution.workers, ordered=True
         )
@@ -130,10 +138,10 @@ def _with_pandas_index(schema: pa.Schema, metadata: dict[str, Any] | None) -> pa
     return schema.with_metadata({"pandas": json.dumps({"index_columns": levels, "columns": columns})})
 
 
-def _on_spark(wish: Wish, source: Any, keep: str | Sequence[str] | None) -> Any:
+def _on_spark(scoring: PredictOptions, source: Any, keep: str | Sequence[str] | None) -> Any:
     from streamreg.execution.spark import map_on_spark
 
-    scorer, columns = _prepared(wish, source, keep)
+    scorer, columns = _prepared(scoring, source, keep)
     return map_on_spark(source, columns, scorer, scorer.schema)
 
 
@@ -146,7 +154,7 @@ def predict(
     scale: str = "response",
     prefix: str = "",
     keep: str | Sequence[str] | None = None,
-    **options: Unpack[ReadOptions],
+    **options: Unpack[ReadKeywords],
 ) -> Any:
     """A pyarrow.RecordBatchReader with a row for each row of the source, in order; for Spark, a DataFrame.
 
@@ -155,14 +163,14 @@ def predict(
     interval: "confidence" for the mean response, "prediction" for a new observation.
     scale: "response"; "link" for a GLM's linear predictor; "original" to undo the logarithm of log(y).
     """
-    wish, reading = Wish(model_of(fit), interval, level, scale, prefix), Reading.of(options)
+    scoring, reading = PredictOptions(model_of(fit), interval, level, scale, prefix), ReadOptions.of(options)
 
     def stream() -> Iterator[Any]:
-        with closing(open_for(wish, source, reading, with_index=True)) as opened:
+        with closing(open_for(scoring, source, reading, with_index=True)) as opened:
             if opened.is_distributed:
-                yield _on_spark(wish, opened, keep)
+                yield _on_spark(scoring, opened, keep)
                 return
-            schema, batches = predictions(wish, opened, reading, keep, is_users=True)
+            schema, batches = predictions(scoring, opened, reading, keep, is_users=True)
             schema = _with_pandas_index(schema, opened.pandas_metadata)
             # A reader cannot tell when its user is done, so their connection is read to the end at once.
             if not holds_connection(locate(source)):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Unpack
 
-from streamreg.api.options import FitOptions, Reading, scanning, spec_of
+from streamreg.api.options import FitOptions, ReadOptions, scanning, spec_of
 from streamreg.atomic_files import check_writable
 from streamreg.errors import ModelFileError, UsageError
 from streamreg.execution.scan import Scan
@@ -86,7 +86,7 @@ def refresh(
     lookback: a promise that only the newest stored partition and so many before it can change.
     The other options are those of `fit`.
     """
-    path, reading = model_path(path), Reading.of(options, FitOptions)
+    path, reading = model_path(path), ReadOptions.of(options, FitOptions)
     spec = spec_of(formula, options, by=by, partition=partition)
     spec.check_with("refresh")
     require_count("window", None if window == "all" else window)

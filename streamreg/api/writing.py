@@ -10,7 +10,7 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
-from streamreg.api.options import Reading, ReadOptions
+from streamreg.api.options import ReadKeywords, ReadOptions
 from streamreg.api.output_guard import Target, guard_file, guard_table
 from streamreg.api.predicting import bound_to, open_for, predictions, require_local
 from streamreg.arrays import take, texts
@@ -21,14 +21,14 @@ from streamreg.formula.expr import column_names
 from streamreg.formula.kinds import Kind
 from streamreg.formula.spec import choice, name_tuple
 from streamreg.locations import LocalPath, locate
-from streamreg.postestimation.prediction import Wish, required_inputs
+from streamreg.postestimation.prediction import PredictOptions, required_inputs
 from streamreg.postestimation.scoring_sql import scoring_select
 from streamreg.results import tables
 from streamreg.results.fit import Fitted, model_of
 from streamreg.sinks import file_writers as files
 from streamreg.sinks.open_sink import open_sink
 from streamreg.sinks.outputs import Predictions, Results
-from streamreg.sinks.sink import IF_EXISTS, Delivery, Sink
+from streamreg.sinks.sink import IF_EXISTS, Sink, TableWrite
 from streamreg.sources.source import Source
 from streamreg.sources.sql_table import relation_sql
 from streamreg.sql.dialects import named_dialect
@@ -73,14 +73,14 @@ def write_predictions(
     scale: str = "response",
     prefix: str = "",
     keep: str | Sequence[str] | None = None,
-    **options: Unpack[ReadOptions],
+    **options: Unpack[ReadKeywords],
 ) -> None:
     """Write what `predict` gives to a Parquet or CSV file, or to `output_table` in a database.
 
     By default a file replaces only earlier predictions; `if_exists="replace"` overwrites any file but an input, and
     "error" none. A table that exists is an error, unless `if_exists` is "append", or "replace" for earlier predictions.
     """
-    wish, reading = Wish(model_of(fit), interval, level, scale, prefix), Reading.of(options)
+    scoring, reading = PredictOptions(model_of(fit), interval, level, scale, prefix), ReadOptions.of(options)
     if_exists = None if if_exists is None else choice("if_exists", if_exists, IF_EXISTS)
     if output_table is None:
         path = location.path if isinstance(location := locate(output), LocalPath) else ""
@@ -91,10 +91,10 @@ def write_predictions(
                 "Only a table can be appended to."
             )
         check_writable(path)
-        with closing(open_for(wish, source, reading)) as opened:
+        with closing(open_for(scoring, source, reading)) as opened:
             require_local(opened)
             guard_file(path, Predictions(opened.schema.names, prefix), if_exists, opened, source)
-            schema, batches = predictions(wish, opened, reading, keep)
+            schema, batches = predictions(scoring, opened, reading, keep)
             with closing(batches):
                 files.write_file(path, writer, schema, batches)
         return
@@ -104,14 +104,14 @@ def write_predictions(
         if sink and if_exists == "error":
             sink.existing(name, Predictions((), prefix), if_exists)
     # Spooled, because the source may be the same database, which one program cannot always read and write at once.
-    with closing(open_for(wish, source, reading)) as opened:
+    with closing(open_for(scoring, source, reading)) as opened:
         require_local(opened)
         guard_table(target, kind := Predictions(opened.schema.names, prefix), opened)
-        schema, batches = predictions(wish, opened, reading, keep)
+        schema, batches = predictions(scoring, opened, reading, keep)
         with closing(batches):
             spool = Spool(batches)
     with open_sink(output) as sink:
-        sink.write([Delivery(name, kind, schema, spool.read)], if_exists)
+        sink.write([TableWrite(name, kind, schema, spool.read)], if_exists)
 
 
 def write_results(
@@ -134,16 +134,16 @@ def write_results(
     )
     moment = (run_at or dt.datetime.now(dt.UTC)).astimezone(dt.UTC).replace(tzinfo=None)
     constants = [pa.array([moment], pa.timestamp("us")), texts([fit.formula])]
-    deliveries = []
+    table_writes = []
     for (table_name, kind), table in zip(
         _result_tables(name), (tables.with_groups(model, group, coefficients), tables.glance(model, level)), strict=True
     ):
         table = tables.led_by(
             ["run_at", "formula"], [take(each, np.zeros(len(table), np.int64)) for each in constants], table
         )
-        deliveries.append(Delivery(table_name, kind, table.schema, table.to_batches))
+        table_writes.append(TableWrite(table_name, kind, table.schema, table.to_batches))
     with open_sink(database) as sink:
-        sink.write(deliveries, if_exists)
+        sink.write(table_writes, if_exists)
 
 
 def scoring_sql(
@@ -164,16 +164,16 @@ def scoring_sql(
 
     With a `source`, names and types are checked against it. Without one, give `dialect`, and `table` or `query`.
     """
-    wish, reading = (
-        Wish(model_of(fit), interval, level, scale, prefix),
-        Reading.of({"table": table, "query": query, "where": where}),
+    scoring, reading = (
+        PredictOptions(model_of(fit), interval, level, scale, prefix),
+        ReadOptions.of({"table": table, "query": query, "where": where}),
     )
     if (source is None) == (dialect is None) or (source is None and not (table or query)):
         raise UsageError(
             "Give a database as the source; or, to write SQL without connecting, `dialect` with `table` or `query`."
         )
     if dialect is not None:
-        design, chosen = wish.model.design, named_dialect(dialect)
+        design, chosen = scoring.model.design, named_dialect(dialect)
         needed = {
             *required_inputs(design),
             *(name for expr in (*design.by, design.weights) if expr for name in column_names(expr)),
@@ -181,21 +181,21 @@ def scoring_sql(
         columns: list[tuple[str, Kind]] = [(name, kind) for name, kind in design.inputs.items() if name in needed]
         # With no database to ask, names are written as it would have stored them.
         stored = partial(stored_name, chosen)
-        binding = wish.bound([(stored(name), kind) for name, kind in columns])
+        binding = scoring.bound([(stored(name), kind) for name, kind in columns])
         relation = relation_sql(chosen, tuple(map(stored, split_name(table))) if table else None, query, where)
         kept = None if keep is None else list(map(stored, name_tuple("keep", keep)))
-        return scoring_select(wish, binding, chosen, relation, kept)
-    with closing(open_for(wish, source, reading)) as opened:
-        return _scoring_sql(wish, opened, keep)[0]
+        return scoring_select(scoring, binding, chosen, relation, kept)
+    with closing(open_for(scoring, source, reading)) as opened:
+        return _scoring_sql(scoring, opened, keep)[0]
 
 
-def _scoring_sql(wish: Wish, opened: Source, keep: str | Sequence[str] | None) -> tuple[str, list[str]]:
+def _scoring_sql(scoring: PredictOptions, opened: Source, keep: str | Sequence[str] | None) -> tuple[str, list[str]]:
     """Return the SELECT and its columns."""
     if (table := opened.as_sql()) is None:
         raise UsageError("Scoring SQL needs a database or Parquet files as the source. For other rows, use `predict`.")
-    binding, kept = bound_to(wish, table.schema, keep)
+    binding, kept = bound_to(scoring, table.schema, keep)
     dialect = named_dialect(table.database.dialect.name)
-    select = scoring_select(wish, binding, dialect, table.relation, None if keep is None else kept)
+    select = scoring_select(scoring, binding, dialect, table.relation, None if keep is None else kept)
     return select, [*kept, *binding.outputs]
 
 
@@ -215,11 +215,16 @@ def create_view(
     keep: str | Sequence[str] | None = None,
 ) -> None:
     """Create a view of `scoring_sql`. An earlier scoring view is replaced if `if_exists` is "replace"."""
-    wish, if_exists = Wish(model_of(fit), interval, level, scale, prefix), choice("if_exists", if_exists, IF_EXISTS[:2])
+    scoring, if_exists = (
+        PredictOptions(model_of(fit), interval, level, scale, prefix),
+        choice("if_exists", if_exists, IF_EXISTS[:2]),
+    )
     with _existing_sink(database) as sink:
         target = Target.find(sink, split_name(view)) if sink else None
-    with closing(open_for(wish, database, Reading.of({"table": table, "query": query, "where": where}))) as opened:
+    with closing(
+        open_for(scoring, database, ReadOptions.of({"table": table, "query": query, "where": where}))
+    ) as opened:
         guard_table(target, kind := Predictions(opened.schema.names, prefix), opened)
-        select, columns = _scoring_sql(wish, opened, keep)
+        select, columns = _scoring_sql(scoring, opened, keep)
     with open_sink(database) as sink:
         sink.create_view(split_name(view), kind, select, columns, if_exists)

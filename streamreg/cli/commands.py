@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import streamreg as sr
-from streamreg.api.options import FitOptions, ReadOptions
+from streamreg.api.options import FitOptions, ReadKeywords
 from streamreg.arrays import table_of
 from streamreg.atomic_files import refuse_if_input
 from streamreg.cli.printing import fit_json, print_csv, print_fit, print_json, print_table
@@ -119,7 +119,7 @@ def fit(arguments: Namespace) -> None:
 def predict(arguments: Namespace) -> None:
     model, options = (
         sr.load(arguments.model),
-        {**_options(arguments, ReadOptions), **_picked(arguments, *_SCORING)},
+        {**_options(arguments, ReadKeywords), **_picked(arguments, *_SCORING)},
     )
     if arguments.output_table or arguments.output not in (None, "-"):
         output = arguments.output or arguments.source
@@ -133,9 +133,9 @@ def predict(arguments: Namespace) -> None:
         )
         print_csv(reader.schema, reader)
     if arguments.scale == "original":
-        from streamreg.postestimation.prediction import Wish
+        from streamreg.postestimation.prediction import PredictOptions
 
-        _note(f"note: predictions are on the original scale, {Wish(model_of(model), scale='original').note}.")
+        _note(f"note: predictions are on the original scale, {PredictOptions(model_of(model), scale='original').note}.")
 
 
 def show(arguments: Namespace) -> None:
@@ -170,12 +170,12 @@ def merge(arguments: Namespace) -> None:
 
 def report(arguments: Namespace) -> None:
     refuse_if_input(arguments.output, [arguments.model])
-    sr.report(sr.load(arguments.model), arguments.source, arguments.output, **_options(arguments, ReadOptions))
+    sr.report(sr.load(arguments.model), arguments.source, arguments.output, **_options(arguments, ReadKeywords))
     _note(f"Wrote {arguments.output}")
 
 
 def diagnose(arguments: Namespace) -> None:
-    found = sr.diagnose(sr.load(arguments.model), arguments.source, **_options(arguments, ReadOptions))
+    found = sr.diagnose(sr.load(arguments.model), arguments.source, **_options(arguments, ReadKeywords))
     print_table(getattr(found, arguments.what), arguments.format)
 
 

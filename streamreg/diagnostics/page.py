@@ -65,17 +65,19 @@ def _images(figures: dict[str, Figure]) -> str:
 def _rows(findings: Findings) -> str:
     """Of the source that the report read, which need not be the one that was fitted."""
     model, profile = findings.model, findings.profile
-    tally = profile.moments.tally[:, 0]
-    counts = [("examined", tally[COUNT]), ("dropped for a missing value", tally[DROPPED])]
+    row_counts = profile.moments.row_counts[:, 0]
+    counts = [("examined", row_counts[COUNT]), ("dropped for a missing value", row_counts[DROPPED])]
     counts += [
-        (f"… missing {name}", count) for name, count in zip(model.design.inputs, tally[MISSING:], strict=True) if count
+        (f"… missing {name}", count)
+        for name, count in zip(model.design.inputs, row_counts[MISSING:], strict=True)
+        if count
     ]
     counts += [("left out: a singleton, a level or group that the fit lacks, or an exact fit", profile.skipped)] * bool(
         profile.skipped
     )
-    fitted = model.moments.tally[COUNT].sum()
+    fitted = model.moments.row_counts[COUNT].sum()
     warning = [f"The model was fitted to {fitted:,.0f} rows, so these are not the same rows."] * bool(
-        tally[COUNT] + profile.skipped < fitted or tally[COUNT] > fitted
+        row_counts[COUNT] + profile.skipped < fitted or row_counts[COUNT] > fitted
     )
     return _table(
         [["rows", "count"], *([name, f"{count:,.0f}"] for name, count in counts)], [False, True]
@@ -91,7 +93,7 @@ def _groups(findings: Findings, figures: dict[str, Figure]) -> str:
         [*glance.column_names[:width], "n", "sigma", "r2", *["r2_within"] * bool(model.effects), "status"]
     )
     more = [f"The {_MOST_GROUPS} largest of {len(model):,} groups."] * (len(model) > _MOST_GROUPS)
-    largest = np.sort(np.argsort(-model.moments.tally[COUNT], kind="stable")[:_MOST_GROUPS])
+    largest = np.sort(np.argsort(-model.moments.row_counts[COUNT], kind="stable")[:_MOST_GROUPS])
     return _images(figures) + _quiet(*more) + _table(*text.grid(shown.take(largest), width))
 
 

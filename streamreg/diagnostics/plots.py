@@ -16,10 +16,10 @@ from streamreg.errors import DataError
 from streamreg.formula.design import INTERCEPT
 from streamreg.formula.expr import label
 from streamreg.models.model import Model
-from streamreg.models.model_matrix import Locator
+from streamreg.models.model_matrix import ModelMatrixBuilder
 from streamreg.moments.rows import Rows
 from streamreg.numerics.distributions import normal_quantile
-from streamreg.postestimation.prediction import Wish, interval_columns, used_keys
+from streamreg.postestimation.prediction import PredictOptions, interval_columns, used_keys
 from streamreg.results import tables
 from streamreg.results.over_time import rolling
 from streamreg.results.text import printable
@@ -113,15 +113,15 @@ def _fitted_line(findings: Findings, atom: int) -> Figure:
     axes = _axes(design.atom_label(atom), label(design.response))
     grid = findings.edges(1, bins.ACROSS)
     _density(axes, grid, findings.edges(-1, bins.UP), findings.bins.scatter)
-    locator = Locator(model)
-    located = locator.locate(Rows([grid if at else np.ones(len(grid)) for at in range(len(design.atoms))]))
-    line = interval_columns(Wish(model), locator, located, locator.linear(located))[0]
+    builder = ModelMatrixBuilder(model)
+    x = builder.locate(Rows([grid if at else np.ones(len(grid)) for at in range(len(design.atoms))]))
+    line = interval_columns(PredictOptions(model), builder, x, builder.linear(x))[0]
     axes.plot(grid, line, color=_ACCENT, label="fit")
     if "alpha" not in model.figures:
-        _, low, high = interval_columns(Wish(model, "confidence"), locator, located, locator.linear(located))
+        _, low, high = interval_columns(PredictOptions(model, "confidence"), builder, x, builder.linear(x))
         axes.fill_between(grid, low, high, color=_ACCENT, alpha=0.3, linewidth=0, label="95% for the mean")
     if "alpha" not in model.figures and design.spec.family == "gaussian":
-        _, low, high = interval_columns(Wish(model, "prediction"), locator, located, locator.linear(located))
+        _, low, high = interval_columns(PredictOptions(model, "prediction"), builder, x, builder.linear(x))
         axes.plot(grid, low, "--", grid, high, "--", color=_ACCENT, linewidth=1)[0].set_label("95% for a new row")
     axes.legend(frameon=False, fontsize=8)
     return axes.figure

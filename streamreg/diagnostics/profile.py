@@ -101,8 +101,8 @@ class Profiler:
         model, design = self._maker.model, self._maker.model.design
         leverage = distance = np.full(len(squares), np.nan)
         if has_leverage(model):
-            leverage = self._maker.locator.unit_variance(found.located) * found.working_weight
-            parameters = found.located.per_row(model.moments.tally[COUNT] - model.figures["df_resid"])
+            leverage = self._maker.builder.unit_variance(found.x) * found.working_weight
+            parameters = found.x.per_row(model.moments.row_counts[COUNT] - model.figures["df_resid"])
             distance = np.where(leverage < 1 - 1e-10, squares * leverage / (parameters * (1 - leverage) ** 2), 0)
         score = distance if has_leverage(model) else squares
         top = np.flatnonzero(score > (self._influential[-1][0] if len(self._influential) == INFLUENTIAL_ROWS else -1))

@@ -69,7 +69,7 @@ def _slopes(model: Model) -> list[str]:
 @np.errstate(all="ignore")
 def about_the_fit(model: Model) -> list[str]:
     figures, response = tables.figures(model), label(model.design.response)
-    rows = f"{model.moments.tally[COUNT].sum():,.0f} rows"
+    rows = f"{model.moments.row_counts[COUNT].sum():,.0f} rows"
     if model.design.by:
         explained = figures["r2"][np.isfinite(figures["r2"])]
         typical = (

@@ -12,7 +12,7 @@ from streamreg.execution.in_database import InDatabase
 from streamreg.execution.planner import plan
 from streamreg.execution.scan import Scan
 from streamreg.models.model import Model
-from streamreg.models.model_matrix import Locator
+from streamreg.models.model_matrix import ModelMatrixBuilder
 from streamreg.models.retransform import log_base
 from streamreg.moments.rows import Rows
 from streamreg.moments.sums import COUNT
@@ -54,7 +54,8 @@ def _fit_from_stream(scan: Scan) -> Model:
     if spec.smearing:
         with np.errstate(all="ignore"):
             model = model.with_figures(
-                smearing=scan.reduce(partial(_Smearing, Locator(model)), _added) / model.moments.tally[COUNT]
+                smearing=scan.reduce(partial(_Smearing, ModelMatrixBuilder(model)), _added)
+                / model.moments.row_counts[COUNT]
             )
     return replace(model, strategy=scan.executor.strategy)
 
@@ -65,13 +66,13 @@ _added: Callable[[Sequence[Array]], Array] = partial(np.sum, axis=0)
 class _Smearing:
     """Each group's sum of residuals taken back to the original scale (Duan)."""
 
-    def __init__(self, locator: Locator) -> None:
-        self._locator, self._sums = locator, np.zeros(len(locator.model))
+    def __init__(self, builder: ModelMatrixBuilder) -> None:
+        self._builder, self._sums = builder, np.zeros(len(builder.model))
 
     def add(self, rows: Rows) -> None:
-        located = self._locator.locate(rows)
-        ratio = np.exp(self._locator.residual(rows, located)[0] * log_base(self._locator.model.design))
-        group = np.zeros(len(rows), np.int64) if located.group is None else located.group
+        x = self._builder.locate(rows)
+        ratio = np.exp(self._builder.residual(rows, x)[0] * log_base(self._builder.model.design))
+        group = np.zeros(len(rows), np.int64) if x.group is None else x.group
         np.add.at(self._sums, group, ratio if rows.frequency is None else ratio * rows.frequency)
 
     def finish(self) -> Array:

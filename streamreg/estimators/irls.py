@@ -14,7 +14,7 @@ from streamreg.families.family import FAMILIES
 from streamreg.formula.design import Design
 from streamreg.formula.expr import label
 from streamreg.models.model import Model
-from streamreg.models.model_matrix import Locator
+from streamreg.models.model_matrix import ModelMatrixBuilder
 from streamreg.moments.accumulate import MomentAccumulator
 from streamreg.moments.rows import Rows
 from streamreg.moments.sums import COUNT, Moments, merge
@@ -41,9 +41,9 @@ class _Reducer:
     """With no locator yet, it starts from the response itself."""
 
     def __init__(
-        self, start: Callable[[], MomentAccumulator], design: Design, locator: Locator | None, null: float
+        self, start: Callable[[], MomentAccumulator], design: Design, builder: ModelMatrixBuilder | None, null: float
     ) -> None:
-        self._accumulator, self._design, self._locator, self._null = start(), design, locator, null
+        self._accumulator, self._design, self._builder, self._null = start(), design, builder, null
         self._family = FAMILIES[design.spec.family]
         self._sums = dict.fromkeys(_SUMS, 0.0)
 
@@ -53,23 +53,25 @@ class _Reducer:
         y = rows.atoms[design.response_atom]
         offset = None if design.offset_atom is None else rows.atoms[design.offset_atom]
 
-        def tally(**values: Array) -> None:
+        def row_counts(**values: Array) -> None:
             for name, each in values.items():
                 self._sums[name] += each.sum() if weight is None else each @ weight
 
-        if self._locator is None:
+        if self._builder is None:
             self._check(y)
             eta = family.link(family.start(y))
             constant = family.constant(y, rows.atoms[0] if rows.precision is None else rows.precision)
             self._sums["constant"] += constant.sum() if rows.frequency is None else constant @ rows.frequency
-            tally(weight=rows.atoms[0], response=y, saturated=family.saturated(y))
+            row_counts(weight=rows.atoms[0], response=y, saturated=family.saturated(y))
         else:
-            eta = self._locator.linear(self._locator.locate(rows))
+            eta = self._builder.linear(self._builder.locate(rows))
         residual, variance, cumulant = family.at(eta, y)
-        tally(kernel=np.subtract(y * eta, cumulant, out=scratch(y.shape)))
+        row_counts(kernel=np.subtract(y * eta, cumulant, out=scratch(y.shape)))
         if offset is not None:
             gradient, curvature, cumulant = family.at(offset + self._null, y)
-            tally(null_kernel=y * (offset + self._null) - cumulant, null_gradient=gradient, null_curvature=curvature)
+            row_counts(
+                null_kernel=y * (offset + self._null) - cumulant, null_gradient=gradient, null_curvature=curvature
+            )
             eta = eta - offset
         variance = np.maximum(variance, np.abs(residual) / _LARGEST_STEP + 1e-100)
         atoms = rows.atoms  # overwritten in place: nothing else holds them
@@ -114,7 +116,9 @@ def fit_glm(scan: Scan) -> tuple[Model, Solved]:
 
     def run(model: Model | None, null: float) -> tuple[Solved, dict[str, float]]:
         nonlocal exact
-        start = partial(_Reducer, scan.accumulators(exact), design, None if model is None else Locator(model), null)
+        start = partial(
+            _Reducer, scan.accumulators(exact), design, None if model is None else ModelMatrixBuilder(model), null
+        )
         found = scan.reduce(start, _Pass.merge)
         result = solved(design, found.moments, center=None if model is None else model.center.T)
         if result.untrusted.any() and not exact:
@@ -124,7 +128,7 @@ def fit_glm(scan: Scan) -> tuple[Model, Solved]:
 
     result, fixed = run(None, 0.0)
     first = model = classical(result)
-    kept, rows = first.kept[0], first.moments.tally[COUNT, 0]
+    kept, rows = first.kept[0], first.moments.row_counts[COUNT, 0]
     row_weight = first.row_weight[0]
     mean = np.array(fixed["response"] / fixed["weight"])
     null = float(family.link(mean)) if design.has_intercept else 0.0

@@ -16,7 +16,7 @@ from streamreg.formula.design import Design
 from streamreg.formula.expr import label
 from streamreg.formula.key_check import check_key
 from streamreg.models.model import Model
-from streamreg.models.normal_equations import System, total_squares
+from streamreg.models.normal_equations import NormalEquations, total_squares
 from streamreg.moments.levels import Lookup
 from streamreg.moments.sums import COUNT, DROPPED, MISSING, Moments, merge
 from streamreg.numerics.solve import diagonal
@@ -26,14 +26,14 @@ from streamreg.numerics.vcov_factors import wald
 @dataclass(frozen=True)
 class Solved:
     moments: Moments
-    system: System
+    system: NormalEquations
     estimates: Estimates
     needed_exact_sums: bool = False
 
     @property
     def untrusted(self) -> Array:
         """Groups whose float64 sums cannot give the promised digits."""
-        return ~(self.estimates.amplification <= TRUSTED)
+        return ~(self.estimates.error_growth <= TRUSTED)
 
 
 class NoRowsError(DataError):
@@ -41,11 +41,11 @@ class NoRowsError(DataError):
 
 
 def require_rows(design: Design, moments: Moments) -> None:
-    if moments.tally[COUNT].sum() > 0:
+    if moments.row_counts[COUNT].sum() > 0:
         return
     error = NoRowsError("There are no rows to fit. Check the source, `where` and the weights.")
-    if dropped := moments.tally[DROPPED].sum():
-        worst = list(design.inputs)[int(moments.tally[MISSING:].sum(axis=1).argmax())]
+    if dropped := moments.row_counts[DROPPED].sum():
+        worst = list(design.inputs)[int(moments.row_counts[MISSING:].sum(axis=1).argmax())]
         error = NoRowsError(
             f"No rows are left: all {dropped:,.0f} have a missing value, most often in {worst!r}. "
             "Leave that column out."
@@ -65,7 +65,7 @@ def solved(design: Design, moments: Moments, threads: int = 1, center: Array | N
     require_rows(design, moments)
     check_keys(design, moments)
     moments = moments.sorted(design.group_orders)
-    system = System.of(Columns.of(design, moments), moments, center)
+    system = NormalEquations.of(Columns.of(design, moments), moments, center)
     slabs = list(system.slabs())
     parts = in_order(lambda groups: estimate_system(system, groups), slabs, threads if len(slabs) > 1 else 1)
     return Solved(moments, system, joined(list(parts)))
@@ -115,7 +115,7 @@ def _solve_in_database(scan: Scan, plan: InDatabase) -> Solved | None:
     elif result.untrusted.any() and (shift := _better_shift(result.moments, plan.queries.shift)):
         plan.queries = replace(plan.queries, shift=shift)
         result = attempt()
-    has_fit = result.moments.tally[COUNT] >= result.system.columns.active[
+    has_fit = result.moments.row_counts[COUNT] >= result.system.columns.active[
         :, : result.system.columns.regressor_count
     ].sum(axis=1)
     if not (result.untrusted & (has_fit | (scan.design.spec.partition is not None))).any():
@@ -128,7 +128,7 @@ def _solve_in_database(scan: Scan, plan: InDatabase) -> Solved | None:
     return None
 
 
-def _condition_number(system: System, estimates: Estimates) -> float:
+def _condition_number(system: NormalEquations, estimates: Estimates) -> float:
     """Of X with its columns scaled to length one (Belsley), over the columns that are kept."""
     kept = np.flatnonzero(estimates.kept[0])
     if not len(kept) or system.columns.design.effects or estimates.first_stage is not None:
@@ -158,7 +158,7 @@ def classical(result: Solved, absorbed: Array | int = 0) -> Model:
     """`absorbed` is the number of parameters that fixed effects took."""
     system, estimates, moments = result.system, result.estimates, result.moments
     columns, design = system.columns, system.columns.design
-    count = moments.tally[COUNT]
+    count = moments.row_counts[COUNT]
     needed = columns.active[:, : columns.regressor_count].sum(axis=1)
     fitted = (count >= needed) & (count > 0)
     if not moments.groups and not fitted[0]:

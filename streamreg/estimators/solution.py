@@ -7,9 +7,9 @@ import numpy as np
 
 from streamreg.arrays import Array
 from streamreg.formula.columns import Columns
-from streamreg.models.normal_equations import System
+from streamreg.models.normal_equations import NormalEquations
 from streamreg.numerics import double_double as dd
-from streamreg.numerics.solve import Blur, Solution, diagonal, solve
+from streamreg.numerics.solve import ColumnTolerance, Factorization, diagonal, solve
 
 TRUSTED = 2.0**14  # the amplification of float64 rounding that still leaves about 12 digits
 _RELATION_SLACK = 64.0
@@ -24,7 +24,7 @@ class Estimates:
     kept: Array
     relations: Array  # (groups, regressors, aliased): a row x can be predicted if |x relations| <= 1
     ss_error: Array
-    amplification: Array  # of the rounding in the sums, in the worst direction
+    error_growth: Array  # of the rounding in the sums, in the worst direction
     score_basis: Array | None = None  # two-stage only: from a row of all columns to its whitened first-stage fit
     first_stage: Array | None = None  # (groups, 4): explained and residual squares at the least F, their ranks
     # What robust tests of the first stages need, with E endogenous columns and Q excluded instruments.
@@ -48,7 +48,7 @@ class Estimates:
         )
 
 
-def _relations(solution: Solution, active: Array, weight: Array, count: int) -> Array:
+def _relations(solution: Factorization, active: Array, weight: Array, count: int) -> Array:
     aliased = (active & ~solution.kept)[:, :count]
     width = int(aliased.sum(axis=1).max(initial=0))
     if not width:
@@ -60,40 +60,49 @@ def _relations(solution: Solution, active: Array, weight: Array, count: int) -> 
     return np.take_along_axis(solution.basis[:, :count, :count] * (aliased / slack)[:, None, :], order, axis=2)
 
 
-def subsystem(gram: Array, active: Array, blur: Blur, index: Array) -> Solution:
+def subsystem(gram: Array, active: Array, rounding: ColumnTolerance, index: Array) -> Factorization:
     """The solution on some of the columns, of which the last is the response."""
-    return solve(gram[:, :, index[:, None], index], active[:, index], blur.columns(index))
+    return solve(gram[:, :, index[:, None], index], active[:, index], rounding.columns(index))
 
 
-def estimate(columns: Columns, active: Array, gram: Array, blur: Blur, rough: Array, weight: Array) -> Estimates:
+def estimate(
+    columns: Columns, active: Array, gram: Array, rounding: ColumnTolerance, float64_squares: Array, weight: Array
+) -> Estimates:
     """Solve each group's Gram matrix, with the columns entering in their `solving_order`."""
     order = columns.solving_order
     if (order[1:] > order[:-1]).all():
-        return _estimate(columns, active, gram, blur, rough, weight)
+        return _estimate(columns, active, gram, rounding, float64_squares, weight)
     found = _estimate(
-        columns, active[:, order], gram[:, :, order[:, None], order], blur.columns(order), rough[:, order], weight
+        columns,
+        active[:, order],
+        gram[:, :, order[:, None], order],
+        rounding.columns(order),
+        float64_squares[:, order],
+        weight,
     )
     return found.reordered(np.argsort(order))
 
 
-def _estimate(columns: Columns, active: Array, gram: Array, blur: Blur, rough: Array, weight: Array) -> Estimates:
+def _estimate(
+    columns: Columns, active: Array, gram: Array, rounding: ColumnTolerance, float64_squares: Array, weight: Array
+) -> Estimates:
     count = columns.regressor_count
-    solution = solve(gram, active, blur)
-    amplification = solution.amplification(rough * active).max(axis=1)
+    solution = solve(gram, active, rounding)
+    error_growth = solution.error_growth(float64_squares * active).max(axis=1)
     relations = _relations(solution, active, weight, count)
     if not columns.design.has_instruments:
         return Estimates(
-            solution.coef, solution.root, solution.kept[:, :-1], relations, solution.ss_error, amplification
+            solution.coef, solution.root, solution.kept[:, :-1], relations, solution.ss_error, error_growth
         )
 
     roles = columns.per_column([block.role for block in columns.design.blocks])
     exogenous, outer = np.flatnonzero(roles != "endogenous"), np.flatnonzero(roles != "instrument")
-    first = subsystem(gram, active, blur, exogenous)
+    first = subsystem(gram, active, rounding, exogenous)
     # The regressors and the response in an orthonormal basis of the instruments' span.
     cross = gram[:, :, outer[:, None], exogenous[:-1]]
     unit = dd.power_above(np.sqrt(np.abs(diagonal(gram[0]))))[:, exogenous[:-1]][:, None, :]
     projected = dd.inner(cross[0] / unit, first.root.mT * unit, cross[1] / unit)[0]
-    second = solve(dd.inner(projected, projected), active[:, outer], blur.columns(outer))
+    second = solve(dd.inner(projected, projected), active[:, outer], rounding.columns(outer))
     residual = np.zeros((len(active), len(roles), 1))
     residual[:, outer, 0] = second.basis[:, :, -1]
 
@@ -116,7 +125,7 @@ def _estimate(columns: Columns, active: Array, gram: Array, blur: Blur, rough: A
         second.kept[:, :-1],
         relations,
         ss_error,
-        amplification,
+        error_growth,
         score_basis=whitening @ (projected[:, :-1].mT @ second.root),
         first_stage=first_stage,
         instrument_basis=whitening[:, :, excluded],
@@ -126,10 +135,15 @@ def _estimate(columns: Columns, active: Array, gram: Array, blur: Blur, rough: A
     )
 
 
-def estimate_system(system: System, groups: slice) -> Estimates:
+def estimate_system(system: NormalEquations, groups: slice) -> Estimates:
     gram, weight = system.gram(groups), system.moments.sum(0, 0)[0, groups]
     return estimate(
-        system.columns, system.columns.active[groups], gram, system.blur(gram, groups), system.rough(groups), weight
+        system.columns,
+        system.columns.active[groups],
+        gram,
+        system.rounding(gram, groups),
+        system.float64_squares(groups),
+        weight,
     )
 
 

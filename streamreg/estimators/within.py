@@ -17,8 +17,8 @@ from streamreg.execution.scan import Scan
 from streamreg.execution.threads import in_order
 from streamreg.formula.columns import Columns
 from streamreg.models.model import Effect, Model
-from streamreg.models.model_matrix import Locator
-from streamreg.models.normal_equations import System
+from streamreg.models.model_matrix import ModelMatrixBuilder
+from streamreg.models.normal_equations import NormalEquations
 from streamreg.moments.layout import KeySet, Layout, union
 from streamreg.moments.levels import Lookup
 from streamreg.moments.rows import Rows
@@ -50,7 +50,7 @@ def _without_singletons(scan: Scan) -> tuple[Scan, EffectScan, Array]:
     dead = [np.flatnonzero(each) for each in first.singleton_levels()]
     if not any(map(len, dead)):
         return scan, first, np.zeros(len(first.moments))
-    effects, before = scan.design.effects, first.moments.tally[COUNT]
+    effects, before = scan.design.effects, first.moments.row_counts[COUNT]
     lookups = [
         Lookup([take(column, index) for column in level_keys(first.moments, keys)])
         for keys, index in zip(effects, dead, strict=True)
@@ -58,14 +58,14 @@ def _without_singletons(scan: Scan) -> tuple[Scan, EffectScan, Array]:
     del first
     scan = scan.viewed(partial(_without_levels, effects, lookups))
     second = EffectScan.of(scan)
-    if not second.moments.tally[COUNT].any():
+    if not second.moments.row_counts[COUNT].any():
         raise DataError(
             "Every row is alone at its level of a fixed effect, so nothing is left to fit. Absorb a coarser effect."
         )
-    return scan, second, before - second.moments.tally[COUNT]
+    return scan, second, before - second.moments.row_counts[COUNT]
 
 
-def _level_sums(system: System, effect: KeySet) -> Array:
+def _level_sums(system: NormalEquations, effect: KeySet) -> Array:
     """(levels, columns): the sum of each column over each level's rows."""
     moments = system.moments
     own = moments.tables[effect].cells
@@ -83,7 +83,9 @@ def _level_sums(system: System, effect: KeySet) -> Array:
     return sums
 
 
-def _solved_effects(system: System, found: EffectScan, scale: Array, threads: int) -> tuple[list[Effect], Array, Array]:
+def _solved_effects(
+    system: NormalEquations, found: EffectScan, scale: Array, threads: int
+) -> tuple[list[Effect], Array, Array]:
     """The effects of every column, the cross-products that they explain, and how many parameters they are."""
     moments, effects, size = system.moments, system.columns.design.effects, len(system.moments)
     order = sorted(range(len(effects)), key=lambda at: -len(found.counts[at]))
@@ -100,9 +102,9 @@ def _solved_effects(system: System, found: EffectScan, scale: Array, threads: in
         means, left = [sums[0] / weights[0][:, None]], [0.0]
         redundant, probes = np.zeros(size), [np.zeros(len(weights[0]))]
     else:
-        absorber = _absorber(found, order, weights, threads)
-        means, left = absorber.solve(sums)
-        redundant, probes = absorber.redundancy(groups, size)
+        demeaner = _demeaner(found, order, weights, threads)
+        means, left = demeaner.solve(sums)
+        redundant, probes = demeaner.redundancy(groups, size)
     explained: Any = sum(
         outer_sums(mean, each + rest, group, size)
         for mean, each, rest, group in zip(means, sums, left, groups, strict=True)
@@ -116,28 +118,28 @@ def _solved_effects(system: System, found: EffectScan, scale: Array, threads: in
     return [solved[at] for at in range(len(effects))], explained, parameters
 
 
-def _absorber(found: EffectScan, order: list[int], weights: list[Array], threads: int) -> Any:
-    from streamreg.numerics.demean import Absorber, Edges
+def _demeaner(found: EffectScan, order: list[int], weights: list[Array], threads: int) -> Any:
+    from streamreg.numerics.demean import Demeaner, EffectCodes
 
     ones = np.ones(0)
 
-    def chunks() -> Iterator[Edges]:
+    def chunks() -> Iterator[EffectCodes]:
         nonlocal ones
         for batch in found.edges.read():
             ones = ones if len(ones) >= batch.num_rows else np.ones(batch.num_rows)
             weight = raw_values(batch["weight"]) if "weight" in batch.schema.names else ones[: batch.num_rows]
-            yield Edges([raw_values(batch[at]) for at in order], weight)
+            yield EffectCodes([raw_values(batch[at]) for at in order], weight)
 
-    def each(function: Callable[[Edges], Any]) -> Iterable[Any]:
+    def each(function: Callable[[EffectCodes], Any]) -> Iterable[Any]:
         return in_order(function, chunks(), threads if found.edges.rows > 1 << 17 and len(found.edges) > 1 else 1)
 
-    return Absorber(weights, each, chunks)
+    return Demeaner(weights, each, chunks)
 
 
-def _demeaned(locator: Locator, rows: Rows) -> Rows:
-    located = locator.locate(rows)
-    response = locator.centred_response(rows, located) - located.base
-    return replace(rows, atoms=[rows.atoms[0], *located.dense(locator.width), response])
+def _demeaned(builder: ModelMatrixBuilder, rows: Rows) -> Rows:
+    x = builder.locate(rows)
+    response = builder.centred_response(rows, x) - x.base
+    return replace(rows, atoms=[rows.atoms[0], *x.dense(builder.width), response])
 
 
 @np.errstate(all="ignore")
@@ -145,28 +147,31 @@ def fit_with_effects(scan: Scan) -> tuple[Scan, Model, Solved]:
     """Also returns the scan without its singletons, for further passes."""
     scan, found, singletons = _without_singletons(scan)
     design, moments = scan.design, found.moments
-    system = System.of(Columns.of(design, moments), moments)
+    system = NormalEquations.of(Columns.of(design, moments), moments)
     everything, columns, weight = slice(0, len(moments)), system.columns, moments.sum(0, 0)[0]
     gram = system.gram()
-    source_blur, rough = system.blur(gram, everything), diagonal(gram[0]) + system.rough(everything)
-    scale = np.sqrt(np.where(rough > 0, rough, 1))
+    source_blur, float64_squares = (
+        system.rounding(gram, everything),
+        diagonal(gram[0]) + system.float64_squares(everything),
+    )
+    scale = np.sqrt(np.where(float64_squares > 0, float64_squares, 1))
     effects, explained, absorbed = _solved_effects(system, found, scale, scan.execution.workers)
     del found
 
-    def fitted(within: Array, precision: float, rough: Array) -> Solved:
-        blur = replace(source_blur, fine=np.maximum(source_blur.fine, scale * precision))
-        return Solved(moments, system, estimate(columns, columns.active, within, blur, rough, weight))
+    def fitted(within: Array, precision: float, float64_squares: Array) -> Solved:
+        rounding = replace(source_blur, fine=np.maximum(source_blur.fine, scale * precision))
+        return Solved(moments, system, estimate(columns, columns.active, within, rounding, float64_squares, weight))
 
     within = dd.add(gram, dd.lift(-explained))
-    result = fitted(within, _BLUR_OF_SUMS, rough)
-    if (result.estimates.amplification > TRUSTED).any():
+    result = fitted(within, _BLUR_OF_SUMS, float64_squares)
+    if (result.estimates.error_growth > TRUSTED).any():
         # The effects take nearly all of some column, so what is left is summed row by row, not found by subtraction.
         count = columns.regressor_count
         empty = np.zeros((len(moments), count))
         means_only = Model(columns, moments, system.center.T, empty, empty, empty, empty, empty, empty, {}, effects)
-        view = partial(_demeaned, Locator(means_only, with_instruments=True))
+        view = partial(_demeaned, ModelMatrixBuilder(means_only, with_instruments=True))
         within = dense_gram(aligned(scan.moments(bool(scan.groups), view, Layout.of(len(columns) + 1)), means_only))
-        result = replace(fitted(within, _BLUR_OF_ROWS[len(effects) > 1], rough * 0), needed_exact_sums=True)
+        result = replace(fitted(within, _BLUR_OF_ROWS[len(effects) > 1], float64_squares * 0), needed_exact_sums=True)
     model = replace(classical(result, absorbed), effects=effects)
     ss_within = np.where(model.fitted, within[0, :, -1, -1], np.nan)
     return scan, model.with_figures(f_statistic=wald_f(model), ss_within=ss_within, n_singletons=singletons), result

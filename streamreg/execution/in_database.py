@@ -38,7 +38,7 @@ class _IncompleteRowsError(Exception):
 
 
 @dataclass(frozen=True)
-class Bound:
+class BoundTable:
     """A scan's design, bound to its source's table."""
 
     scan: Scan
@@ -90,7 +90,7 @@ class Bound:
 class InDatabase:
     """The executor that has the database make the sums. Unless the table is known to repeat, queries are compared."""
 
-    bound: Bound
+    bound: BoundTable
     queries: SumQueries
     is_large: bool  # the cells may be too many to fetch at once
     file_state: list[tuple[int, ...]]
@@ -113,8 +113,8 @@ class InDatabase:
         return result
 
     def statements(self) -> list[str]:
-        careful = replace(self.queries, careful=True)
-        return [query.sql for query in (*careful.products(), careful.dropped())]
+        filter_nulls = replace(self.queries, filter_nulls=True)
+        return [query.sql for query in (*filter_nulls.products(), filter_nulls.dropped())]
 
     def _results(self, query: Query, is_large: bool = False) -> Iterator[tuple[list[pa.Array], dict[Tag, Array]]]:
         types = [*map(self.bound.key_type, query.keys), *[pa.float64()] * len(query.tags)]
@@ -152,7 +152,7 @@ class InDatabase:
         try:
             return self._moments(residual)
         except _IncompleteRowsError:
-            self.queries = replace(self.queries, careful=True)
+            self.queries = replace(self.queries, filter_nulls=True)
             return self._moments(residual)
 
     def _refuse_misfits(self) -> None:
@@ -176,20 +176,20 @@ class InDatabase:
                 if columns["rows",].any():
                     self._check(keys, columns)
                     self._add(accumulator, keys, columns, counts_rows=position == 0, is_weighted=residual is not None)
-        if self.queries.careful:
+        if self.queries.filter_nulls:
             for groups, columns in self._results(self.queries.dropped()):
                 counts = np.zeros((1 + len(self.queries.design.inputs), len(columns["dropped", 0])))
                 for row in range(len(counts)):
                     counts[row] = np.nan_to_num(columns.get(("dropped", row), 0))
                 accumulator.add_dropped(Dropped(groups, counts))
         moments = accumulator.finish()
-        self.bound.scan.executor.count.rows += int(moments.tally[[COUNT, DROPPED]].sum()) * (residual is None)
+        self.bound.scan.executor.count.rows += int(moments.row_counts[[COUNT, DROPPED]].sum()) * (residual is None)
         return moments
 
     def _check(self, keys: list[pa.Array], columns: dict[Tag, Array]) -> None:
         queries, design = self.queries, self.queries.design
         rows, width = columns["rows",], len(queries.groups)
-        if not queries.careful:
+        if not queries.filter_nulls:
             is_whole = (
                 all(np.isfinite(values).all() for values in columns.values())
                 and (columns.get(("complete",), rows) == rows).all()
@@ -241,20 +241,20 @@ class InDatabase:
             if not (np.abs(shift[atom]) < limits.LARGEST_SQUARE**0.5).all():
                 raise (out_of_range if np.isfinite(shift[atom]).all() else undefined)(design.atom_label(atom))
         none = np.zeros(len(rows))
-        tally = np.stack(
+        row_counts = np.stack(
             [
                 columns.get(("count",), rows if counts_rows and not design.frequency else none),
                 columns.get(("log_weight",), none),
             ]
         )
         by_key = dict(zip(design.layout.keys, keys[width:first_discrete], strict=True))
-        rough = sums[pairs.squares] * rounding_growth(rows)
+        float64_squares = sums[pairs.squares] * rounding_growth(rows)
         accumulator.add_sums(
             keys[:width],
             [by_key.get(key) for key in range(len(design.keys))],
             pairs.moved(dd.lift(sums), shift),
-            rough,
-            tally,
+            float64_squares,
+            row_counts,
         )
 
     def scores(self, residual: str, center: Array) -> Iterator[Rows]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamreg.arrays import Array
 from streamreg.errors import UsageError
-from streamreg.execution.in_database import Bound, InDatabase
+from streamreg.execution.in_database import BoundTable, InDatabase
 from streamreg.execution.scan import Scan
 from streamreg.formula.evaluate import evaluate
 from streamreg.formula.expr import Column
@@ -158,16 +158,16 @@ def plan(scan: Scan) -> InDatabase | None:
     table = scan.source.as_sql()
     assert table is not None
     table.database.use_threads(scan.execution.workers)
-    bound = Bound(scan, table)
+    bound = BoundTable(scan, table)
     shift = [0.0] * len(design.atoms) if rows is None else typical(rows.atoms).tolist()
-    careful = rows is None or bool(
+    filter_nulls = rows is None or bool(
         rows.dropped or design.weights or design.frequency or design.clusters or len(design.atoms) > _MOST_ATOMS
     )
     checksum = None if table.repeatable else row_checksum(design, bound.compiler, shift, _spread(rows, shift))
     # Where each sum computes a column anew, only a second query can show that the column is random.
-    careful |= not (table.is_stored or table.database.dialect.evaluates_once)
+    filter_nulls |= not (table.is_stored or table.database.dialect.evaluates_once)
     groups = [expr for expr in scan.groups if expr]
     queries = SumQueries(
-        design, bound.compiler, table.fenced_from_clause, groups, shift, discrete, careful, checksum=checksum
+        design, bound.compiler, table.fenced_from_clause, groups, shift, discrete, filter_nulls, checksum=checksum
     )
     return InDatabase(bound, queries, cells * len(design.atoms) ** 2 > 4e6, scan.source.state())

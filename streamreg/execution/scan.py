@@ -8,7 +8,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from streamreg.errors import FormulaError
-from streamreg.execution.settings import Execution
+from streamreg.execution.settings import ExecutionSettings
 from streamreg.execution.streaming import Executor, Reducer
 from streamreg.formula.binding import bind
 from streamreg.formula.columns import level_guard
@@ -26,7 +26,7 @@ from streamreg.moments.layout import Layout
 from streamreg.moments.rows import Rows
 from streamreg.moments.sums import Moments, merge
 from streamreg.names import Names, split_list
-from streamreg.sources.source import Request, Source, Wanted
+from streamreg.sources.source import Request, RequiredColumns, Source
 
 Result = TypeVar("Result")
 Transform = Callable[[Rows], Rows]
@@ -34,7 +34,7 @@ _EXAMPLE_ROWS = 100_000
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
-def wanted_by(spec: Spec) -> Wanted:
+def required_columns(spec: Spec) -> RequiredColumns:
     def names_in(*options: str | None) -> set[str]:
         found: set[str] = set()
         for option in filter(None, options):
@@ -52,7 +52,7 @@ def wanted_by(spec: Spec) -> Wanted:
         *(piece for key in keys for piece in split_list(key, "+,:^#") if re.search(r"\w\(|[<>]", piece))
     )
     names |= numbers | names_in(*keys)
-    return Wanted(frozenset(names), frozenset(numbers), has_dot)
+    return RequiredColumns(frozenset(names), frozenset(numbers), has_dot)
 
 
 class _Viewing(Generic[Result]):
@@ -70,7 +70,7 @@ class _Viewing(Generic[Result]):
         return self._reducer.finish()
 
 
-def _executor_for(source: Source, execution: Execution) -> Executor:
+def _executor_for(source: Source, execution: ExecutionSettings) -> Executor:
     if not source.is_distributed:
         return Executor(source, execution)
     from streamreg.execution.spark import SparkExecutor
@@ -87,10 +87,10 @@ class Scan:
     views: tuple[Transform, ...] = ()
 
     @classmethod
-    def of(cls, source: Source, spec: Spec, execution: Execution, as_version_1: bool = False) -> "Scan":
+    def of(cls, source: Source, spec: Spec, execution: ExecutionSettings, as_version_1: bool = False) -> "Scan":
         spec = spec if as_version_1 else with_plain_keys(spec, Names(source.schema.names))
         # `.` does not stand for a row index that pandas saved.
-        named = wanted_by(spec).is_named
+        named = required_columns(spec).is_named
         columns = [each for each in kinds_of(source.schema) if not _PANDAS_INDEX.fullmatch(each[0]) or named(each[0])]
         try:
             design = bind(spec, columns, None if as_version_1 else Declared.of(source.schema))
@@ -99,7 +99,7 @@ class Scan:
         return cls.for_design(source, design, execution)
 
     @classmethod
-    def for_design(cls, source: Source, design: Design, execution: Execution) -> "Scan":
+    def for_design(cls, source: Source, design: Design, execution: ExecutionSettings) -> "Scan":
         names = Names(source.schema.names)
         columns, kinds = [names.resolve(name) for name in design.inputs], dict(kinds_of(source.schema))
         design.check_kinds({name: kinds[actual] for name, actual in zip(design.inputs, columns, strict=True)})
@@ -110,15 +110,17 @@ class Scan:
         return self.executor.source
 
     @property
-    def execution(self) -> Execution:
+    def execution(self) -> ExecutionSettings:
         return self.executor.options
 
     def request(self) -> Request:
         design, execution = self.design, self.execution
-        exact = frozenset(
+        keep_type = frozenset(
             actual for name, actual in zip(design.inputs, self.columns, strict=True) if name in design.key_inputs
         )
-        return Request(self.columns, exact, execution.rows_for(len(self.columns)), execution.workers, accepts_mask=True)
+        return Request(
+            self.columns, keep_type, execution.rows_for(len(self.columns)), execution.workers, accepts_mask=True
+        )
 
     def over(self, source: Source) -> "Scan":
         """Return the scan for a new series of passes, which need not see the rows of the earlier ones."""

@@ -39,7 +39,7 @@ def _cores(root: Path = Path("/")) -> int:
 
 
 @dataclass(frozen=True)
-class Execution:
+class ExecutionSettings:
     strategy: str = "auto"
     batch_rows: int | None = None
     threads: int | None = None

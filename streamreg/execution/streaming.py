@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from streamreg.errors import SourceError
 from streamreg.execution.progress import Progress
-from streamreg.execution.settings import Execution
+from streamreg.execution.settings import ExecutionSettings
 from streamreg.execution.spool import Spooled
 from streamreg.execution.threads import coalesced, share_out
 from streamreg.moments.hashing import checksum
@@ -65,7 +65,9 @@ class Executor:
 
     strategy = "stream"
 
-    def __init__(self, source: Source, options: Execution, count: RowCount | None = None, compares: bool = False):
+    def __init__(
+        self, source: Source, options: ExecutionSettings, count: RowCount | None = None, compares: bool = False
+    ):
         self.source, self.options, self.count = source, options, count or RowCount()
         self._compares = compares
         self._passes = 0

@@ -4,7 +4,7 @@ import datetime as dt
 from collections.abc import Sequence
 from typing import Any
 
-from streamreg.execution.in_database import Bound
+from streamreg.execution.in_database import BoundTable
 from streamreg.formula.expr import Call, Column
 from streamreg.formula.functions import DAY
 from streamreg.formula.kinds import Kind
@@ -12,7 +12,7 @@ from streamreg.formula.kinds import Kind
 MOST_LISTED = 2000  # partitions that one condition names
 
 
-def _timestamp_column(bound: Bound) -> str | None:
+def _timestamp_column(bound: BoundTable) -> str | None:
     """Return the column whose days are the partitions, if that is what they are."""
     partition = bound.scan.design.groups[0]
     if isinstance(partition, Call) and partition.name == DAY and isinstance(column := partition.args[0], Column):
@@ -20,7 +20,7 @@ def _timestamp_column(bound: Bound) -> str | None:
     return None
 
 
-def _compared(bound: Bound, operator: str, value: Any) -> str:
+def _compared(bound: BoundTable, operator: str, value: Any) -> str:
     compiler, partition = bound.compiler, bound.scan.design.groups[0]
     key = compiler.key(partition)
     if isinstance(partition, Column) and compiler.kind(partition.name) in (Kind.INTEGER, Kind.DECIMAL):
@@ -33,21 +33,21 @@ def _compared(bound: Bound, operator: str, value: Any) -> str:
     return f"({column} {operator} {compiler.dialect.text(f'{near} 00:00:00')} AND {exact})"
 
 
-def _is_null(bound: Bound) -> str:
+def _is_null(bound: BoundTable) -> str:
     return f"{_timestamp_column(bound) or bound.compiler.key(bound.scan.design.groups[0])} IS NULL"
 
 
-def _listed(bound: Bound, operator: str, values: Sequence[Any]) -> str:
+def _listed(bound: BoundTable, operator: str, values: Sequence[Any]) -> str:
     compiler, partition = bound.compiler, bound.scan.design.groups[0]
     literals = ", ".join(compiler.key_literal(partition, value) for value in values)
     return f"{compiler.key(partition)} {operator} ({literals})"
 
 
-def from_on(bound: Bound, first: Any) -> str:
+def from_on(bound: BoundTable, first: Any) -> str:
     return _compared(bound, ">=", first)
 
 
-def among(bound: Bound, partitions: Sequence[Any]) -> str:
+def among(bound: BoundTable, partitions: Sequence[Any]) -> str:
     values = [value for value in partitions if value is not None]
     tests = [_is_null(bound)] if len(values) < len(partitions) else []
     if values:
@@ -55,7 +55,7 @@ def among(bound: Bound, partitions: Sequence[Any]) -> str:
     return " OR ".join(tests) or "1 = 0"
 
 
-def all_but(bound: Bound, partitions: Sequence[Any]) -> str:
+def all_but(bound: BoundTable, partitions: Sequence[Any]) -> str:
     """Choose every other partition: earlier, later, in a gap between these, or NULL."""
     first, last = min(partitions), max(partitions)
     step: Any = {int: 1, dt.date: dt.timedelta(days=1)}.get(type(first))

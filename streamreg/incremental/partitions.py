@@ -14,7 +14,7 @@ import pyarrow as pa
 from streamreg.arrays import texts, to_arrow
 from streamreg.errors import SourceError, UsageError
 from streamreg.estimators import least_squares as linear
-from streamreg.execution.in_database import Bound
+from streamreg.execution.in_database import BoundTable
 from streamreg.execution.planner import plan
 from streamreg.execution.scan import Scan
 from streamreg.formula.expr import label
@@ -29,7 +29,7 @@ _FOOTER_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Survey:
+class ChangeSet:
     """What was looked at this time. A fingerprint is None where the unit was read instead of checked."""
 
     fingerprints: dict[Any, str | None]
@@ -84,7 +84,7 @@ def _measured(scan: Scan) -> Moments:
         return error.moments
 
 
-def survey_files(scan: Scan, stored: dict[Any, str | None]) -> Survey:
+def survey_files(scan: Scan, stored: dict[Any, str | None]) -> ChangeSet:
     """A condition may read the clock or other data, so which rows pass it is part of a file's fingerprint."""
     # Taken before reading, so that a file that changes meanwhile is read again next time.
     source, request = scan.source, scan.request()
@@ -95,10 +95,10 @@ def survey_files(scan: Scan, stored: dict[Any, str | None]) -> Survey:
     }
     stale = tuple(path for path, name in names.items() if stored.get(name) != fingerprints[name])
     if not stale or (read := source.of_files(stale)) is None:
-        return Survey(fingerprints, None)
+        return ChangeSet(fingerprints, None)
     fresh = _measured(replace(scan.over(_LabelledFiles(source, stale)), groups=[None, *scan.groups]))
     fingerprints |= {names[path]: None for path, now in read.selections(request).items() if now != selections[path]}
-    return Survey(fingerprints, fresh)
+    return ChangeSet(fingerprints, fresh)
 
 
 @contextmanager
@@ -110,13 +110,13 @@ def _restricted(table: SqlTable, condition: str | None) -> Iterator[None]:
         table.restriction = before
 
 
-def _read_whole(scan: Scan, unchecked: frozenset[Any] = frozenset()) -> Survey:
+def _read_whole(scan: Scan, unchecked: frozenset[Any] = frozenset()) -> ChangeSet:
     fresh = _measured(scan)
     check_key(label(scan.design.groups[0]), fresh.groups[0])
-    return Survey(dict.fromkeys(fresh.groups[0].to_pylist()), fresh, unchecked)
+    return ChangeSet(dict.fromkeys(fresh.groups[0].to_pylist()), fresh, unchecked)
 
 
-def _fingerprints(bound: Bound) -> dict[Any, str | None]:
+def _fingerprints(bound: BoundTable) -> dict[Any, str | None]:
     found = bound.fingerprints(partition := bound.scan.design.groups[0])
     check_key(label(partition), found["partition"].combine_chunks())
     return {row["partition"]: f"{row['rows']:.0f}:{row['hash']}" for row in found.to_pylist()}
@@ -130,7 +130,7 @@ def _has_counts(scan: Scan, fresh: Moments, fingerprints: dict[Any, str | None])
     return rows_by_unit(fresh) == Counter(counted)
 
 
-def survey_partitions(scan: Scan, stored: dict[Any, str | None], skipped: list[Any]) -> Survey:
+def survey_partitions(scan: Scan, stored: dict[Any, str | None], skipped: list[Any]) -> ChangeSet:
     """Check every partition of a table but those that are `skipped`. Any other source is read whole."""
     table = scan.source
     if not scan.design.spec.partition:
@@ -140,7 +140,7 @@ def survey_partitions(scan: Scan, stored: dict[Any, str | None], skipped: list[A
         )
     if not (isinstance(table, SqlTable) and table.database.dialect.tested) or table.is_one_time:
         return _read_whole(scan)
-    bound, unchecked = Bound(scan, table), frozenset(skipped)
+    bound, unchecked = BoundTable(scan, table), frozenset(skipped)
     with _restricted(table, conditions.all_but(bound, skipped) if skipped else None):
         # With no snapshot, a fingerprint could describe other rows than those that are read after it.
         if table.database.dialect.row_hash is None or not table.database.has_snapshot:
@@ -148,13 +148,13 @@ def survey_partitions(scan: Scan, stored: dict[Any, str | None], skipped: list[A
         fingerprints = _fingerprints(bound)
         stale = {unit: each for unit, each in fingerprints.items() if stored.get(unit) != each}
         if not stale:
-            return Survey(fingerprints, None, unchecked)
+            return ChangeSet(fingerprints, None, unchecked)
         is_most = len(stale) == len(fingerprints) or len(stale) > conditions.MOST_LISTED
         with _restricted(table, table.restriction if is_most else conditions.among(bound, list(stale))):
             fresh = _measured(scan)
             read = fingerprints if is_most else stale
             if table.repeatable or (_has_counts(scan, fresh, read) and _fingerprints(bound) == read):
-                return Survey(fingerprints, fresh, unchecked)
+                return ChangeSet(fingerprints, fresh, unchecked)
         # The user's SQL gives other rows each time, so partitions from separate runs of it would not make one table.
         return _read_whole(scan.over(table), unchecked)
 
@@ -167,6 +167,6 @@ def within(scan: Scan, partitions: pa.Array) -> None:
     """Let a database skip the other partitions."""
     table = scan.source
     if isinstance(table, SqlTable) and table.database.dialect.tested and len(partitions):
-        bound, values = Bound(scan, table), partitions.to_pylist()
+        bound, values = BoundTable(scan, table), partitions.to_pylist()
         is_by_value = not scan.design.order_of(scan.design.groups[0])
         table.restriction = conditions.from_on(bound, values[0]) if is_by_value else conditions.among(bound, values)

@@ -18,7 +18,7 @@ from streamreg.formula.design import Design
 from streamreg.formula.kinds import Kind
 from streamreg.incremental.changes import Changes, coefficient_moves, reference_changes
 from streamreg.incremental.lookback import final_partitions, lost_rows, partitions_to_keep
-from streamreg.incremental.partitions import Survey, partitions_present, survey_files, survey_partitions, within
+from streamreg.incremental.partitions import ChangeSet, partitions_present, survey_files, survey_partitions, within
 from streamreg.models.model import Model
 from streamreg.moments.levels import Levels
 from streamreg.moments.rows import Rows
@@ -46,10 +46,10 @@ def _differing(old: Moments, new: Moments) -> set[Any]:
             keys: replace(sums, products=np.abs(sums.products) if size else sums.products * sign)
             for keys, sums in moments.tables.items()
         }
-        return replace(moments, tables=tables, tally=moments.tally * sign)
+        return replace(moments, tables=tables, row_counts=moments.row_counts * sign)
 
     difference, size = merge([signed(old, -1), new]), merge([signed(old, 1, True), signed(new, 1, True)])
-    differs = np.asarray((np.abs(difference.tally) > _SAME * np.abs(size.tally)).any(axis=0))
+    differs = np.asarray((np.abs(difference.row_counts) > _SAME * np.abs(size.row_counts)).any(axis=0))
     base = size.layout.tables[()]
     lengths = np.sqrt(size.tables[()].products[0, base.squares])
     for keys, sums in difference.tables.items():
@@ -86,7 +86,7 @@ def windowed_scan(scan: Scan, history: History) -> Scan:
     return scan.viewed(view, scan.groups[1:])
 
 
-def _changed(survey: Survey, old: History | None, stored: dict[Any, str | None]) -> set[Any]:
+def _changed(survey: ChangeSet, old: History | None, stored: dict[Any, str | None]) -> set[Any]:
     """Return the stored units that are different now."""
     known = [unit for unit in survey.fingerprints if unit in stored]
     changed = {unit for unit in known if stored[unit] and survey.fingerprints[unit] not in (None, stored[unit])}
@@ -96,14 +96,14 @@ def _changed(survey: Survey, old: History | None, stored: dict[Any, str | None])
     return changed
 
 
-def _without(survey: Survey, kept: list[Any]) -> Survey:
+def _without(survey: ChangeSet, kept: list[Any]) -> ChangeSet:
     """Return the survey as if these units had not been looked at."""
     unchecked = frozenset(kept)
     others = {unit: each for unit, each in survey.fingerprints.items() if unit not in unchecked}
-    return Survey(others, survey.fresh and _of_units(survey.fresh, set(others)), unchecked)
+    return ChangeSet(others, survey.fresh and _of_units(survey.fresh, set(others)), unchecked)
 
 
-def _statistics(survey: Survey, old: History | None, stored: dict[Any, str | None]) -> Moments:
+def _statistics(survey: ChangeSet, old: History | None, stored: dict[Any, str | None]) -> Moments:
     """Return the stored statistics that still hold, with the fresh ones."""
     valid = {unit for unit, each in survey.fingerprints.items() if each is not None and each == stored.get(unit)}
     valid -= set(survey.fresh.groups[0].to_pylist() if survey.fresh is not None else ())
@@ -137,8 +137,8 @@ def _solve(scan: Scan, history: History, unchecked: frozenset[Any]) -> Model:
     if not _needs_rows(scan.design):
         return replace(from_moments(scan.design, history.current()), strategy="refresh")
     model = fit_model(windowed_scan(scan, history))
-    rows = model.moments.tally[COUNT].sum() + np.sum(model.figures.get("n_singletons", 0))
-    if unchecked and rows < history.current().tally[COUNT].sum():
+    rows = model.moments.row_counts[COUNT].sum() + np.sum(model.figures.get("n_singletons", 0))
+    if unchecked and rows < history.current().row_counts[COUNT].sum():
         window = history.partitions if history.windowed is None else history.windowed
         absent = unchecked - partitions_present(scan)
         if lost := [each for each in window.to_pylist() if each in absent]:
@@ -160,7 +160,7 @@ def refresh_model(
 
 def _survey(
     scan: Scan, old: History | None, stored: dict[Any, str | None], final: list[Any], origin: tuple[str | None, str]
-) -> tuple[Survey, set[Any]]:
+) -> tuple[ChangeSet, set[Any]]:
     """Find what the source holds now, and which stored units changed. `origin` is its identity and its reading."""
     is_same_source = old is not None and old.source is not None and (old.source, old.reading) == origin
     if _is_by_file(scan):

@@ -110,7 +110,9 @@ class Model:
     @property
     def row_weight(self) -> Array:
         """The mean weight of a row."""
-        return np.maximum(self.moments.sum(0, 0)[0], np.finfo(float).tiny) / np.maximum(self.moments.tally[COUNT], 1)
+        return np.maximum(self.moments.sum(0, 0)[0], np.finfo(float).tiny) / np.maximum(
+            self.moments.row_counts[COUNT], 1
+        )
 
     @property
     def is_one_group(self) -> bool:

@@ -18,7 +18,7 @@ PROBE_SLACK = 1e-6
 
 
 @dataclass
-class Located:
+class ModelMatrix:
     """Each entry is a column, or a column for each row, and the values there. All else is zero."""
 
     size: int
@@ -100,7 +100,7 @@ class Located:
         return list(matrix)
 
 
-class Locator:
+class ModelMatrixBuilder:
     """Safe to use from several threads."""
 
     def __init__(
@@ -119,94 +119,89 @@ class Locator:
         self._groups = Lookup(model.moments.groups)
         self.family = FAMILIES.get(design.spec.family)
 
-    def locate(self, rows: Rows, centred: bool = False) -> Located:
+    def locate(self, rows: Rows, centred: bool = False) -> ModelMatrix:
         model, columns = self.model, self.model.columns
-        located = Located(len(rows), [])
+        x = ModelMatrix(len(rows), [])
         if rows.groups:
             found = self._groups.find(rows.groups, len(rows))
-            located.group, located.known = np.maximum(found, 0), found >= 0
+            x.group, x.known = np.maximum(found, 0), found >= 0
         codes = {}
         for key in {key for block in self._blocks for key in block.keys}:
             codes[key] = columns.codes(key, rows.keys[key])
             if self._is_new_data:
-                located.known &= (codes[key] >= 0) & columns.seen[key][
-                    0 if located.group is None else located.group, codes[key]
-                ]
+                x.known &= (codes[key] >= 0) & columns.seen[key][0 if x.group is None else x.group, codes[key]]
                 codes[key] = np.maximum(codes[key], 0)
         for start, block in zip(columns.starts, self._blocks, strict=False):
             values = rows.atoms[block.atom]
             if not centred and model.center[:, block.atom].any():
-                values = values - located.per_row(model.center[:, block.atom])
-            located.entries.append((start + columns.offset(block, codes), values))
+                values = values - x.per_row(model.center[:, block.atom])
+            x.entries.append((start + columns.offset(block, codes), values))
         if isinstance(rows.atoms, np.ndarray):
-            located.matrix = rows.atoms[: self._leading]
+            x.matrix = rows.atoms[: self._leading]
         if model.design.offset_atom is not None:
-            located.base = rows.atoms[model.design.offset_atom]
+            x.base = rows.atoms[model.design.offset_atom]
         if model.effects:
-            self._absorb(located, rows)
-        return located
+            self._absorb(x, rows)
+        return x
 
-    def _absorb(self, located: Located, rows: Rows) -> None:
+    def _absorb(self, x: ModelMatrix, rows: Rows) -> None:
         model = self.model
-        located.levels = [
-            effect.find(located.group, [rows.keys[key] for key in keys])
+        x.levels = [
+            effect.find(x.group, [rows.keys[key] for key in keys])
             for effect, keys in zip(model.effects, model.design.effects, strict=True)
         ]
-        columns, matrix = located.dense(self.width), scratch((self.width + 1, len(rows)))
+        columns, matrix = x.dense(self.width), scratch((self.width + 1, len(rows)))
         for start in range(0, len(rows), step := max(1024, 2 * _BLOCK_VALUES // len(model.columns))):
             span = slice(start, start + step)
             means = reduce(
                 np.add,
-                (
-                    effect.means.take(level[span], axis=0)
-                    for effect, level in zip(model.effects, located.levels, strict=True)
-                ),
+                (effect.means.take(level[span], axis=0) for effect, level in zip(model.effects, x.levels, strict=True)),
             )
             for values, mean, out in zip(columns, means.T, matrix, strict=False):
                 np.subtract(values[span], mean, out=out[span])
             matrix[-1, span] = means[:, -1]
-        located.entries, located.matrix, located.base = list(enumerate(matrix[:-1])), matrix[:-1], matrix[-1]
+        x.entries, x.matrix, x.base = list(enumerate(matrix[:-1])), matrix[:-1], matrix[-1]
         if self._is_new_data:
             probe = np.zeros(len(rows))
-            for effect, level in zip(model.effects, located.levels, strict=True):
-                located.known &= level >= 0
+            for effect, level in zip(model.effects, x.levels, strict=True):
+                x.known &= level >= 0
                 probe += effect.probe.take(level)
-            located.known &= np.abs(probe) <= PROBE_SLACK
+            x.known &= np.abs(probe) <= PROBE_SLACK
 
-    def estimable(self, located: Located) -> Array:
+    def estimable(self, x: ModelMatrix) -> Array:
         """Of new rows: their levels were in the fit, and they keep the relations among its aliased columns."""
-        estimable = located.known & located.per_row(self.model.fitted)
-        return estimable & located.keeps(self.model.relations)
+        estimable = x.known & x.per_row(self.model.fitted)
+        return estimable & x.keeps(self.model.relations)
 
-    def _centred_linear(self, located: Located) -> Array:
-        linear = located.dot(self.model.coef)
-        if isinstance(located.base, np.ndarray):
-            linear += located.base
+    def _centred_linear(self, x: ModelMatrix) -> Array:
+        linear = x.dot(self.model.coef)
+        if isinstance(x.base, np.ndarray):
+            linear += x.base
         return linear
 
-    def _response_center(self, located: Located) -> Array:
-        return located.per_row(self.model.center[:, self.model.design.response_atom])
+    def _response_center(self, x: ModelMatrix) -> Array:
+        return x.per_row(self.model.center[:, self.model.design.response_atom])
 
-    def linear(self, located: Located) -> Array:
-        linear = self._centred_linear(located)
-        return linear + center if np.any(center := self._response_center(located)) else linear
+    def linear(self, x: ModelMatrix) -> Array:
+        linear = self._centred_linear(x)
+        return linear + center if np.any(center := self._response_center(x)) else linear
 
-    def centred_response(self, rows: Rows, located: Located) -> Array:
+    def centred_response(self, rows: Rows, x: ModelMatrix) -> Array:
         response = rows.atoms[self.model.design.response_atom]
-        return response - center if np.any(center := self._response_center(located)) else response
+        return response - center if np.any(center := self._response_center(x)) else response
 
-    def residual(self, rows: Rows, located: Located) -> tuple[Array, Array | float]:
+    def residual(self, rows: Rows, x: ModelMatrix) -> tuple[Array, Array | float]:
         """The response less its fitted mean, and the variance function there."""
         if self._first_stage is not None:
-            return located.dot(self._first_stage), 1.0
+            return x.dot(self._first_stage), 1.0
         if self.family is None:
-            linear = self._centred_linear(located)
-            return np.subtract(self.centred_response(rows, located), linear, out=linear), 1.0
-        return self.family.at(self.linear(located), rows.atoms[self.model.design.response_atom])[:2]
+            linear = self._centred_linear(x)
+            return np.subtract(self.centred_response(rows, x), linear, out=linear), 1.0
+        return self.family.at(self.linear(x), rows.atoms[self.model.design.response_atom])[:2]
 
-    def unit_variance(self, located: Located) -> Array:
+    def unit_variance(self, x: ModelMatrix) -> Array:
         """x (X'WX)^-1 x', with the share of a single absorbed effect."""
-        variance = located.quadratic(self.model.bread)
-        if located.levels:
-            variance += 1 / self.model.effects[0].weight.take(located.levels[0])
+        variance = x.quadratic(self.model.bread)
+        if x.levels:
+            variance += 1 / self.model.effects[0].weight.take(x.levels[0])
         return variance

@@ -18,7 +18,7 @@ from streamreg.formula.kinds import Kind
 from streamreg.moments.layout import KeySet, union
 from streamreg.moments.sums import Moments
 from streamreg.numerics import double_double as dd
-from streamreg.numerics.solve import Blur, diagonal
+from streamreg.numerics.solve import ColumnTolerance, diagonal
 
 # Relative rounding allowed in a column before what it adds counts as real. For float64 this leaves room for values
 # that were written with 15 digits.
@@ -70,7 +70,7 @@ def _rounding_of_atoms(design: Design) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True)
-class System:
+class NormalEquations:
     """`moments` must have the same groups, in the same order, as `columns`."""
 
     columns: Columns
@@ -78,7 +78,7 @@ class System:
     center: Array
 
     @classmethod
-    def of(cls, columns: Columns, moments: Moments, center: Array | None = None) -> "System":
+    def of(cls, columns: Columns, moments: Moments, center: Array | None = None) -> "NormalEquations":
         center = centers(columns.design, moments) if center is None else center
         return cls(columns, moments.moved(-center), center)
 
@@ -132,10 +132,10 @@ class System:
             gram[:, group, left[:, None], right] = gram[:, group, right, left[:, None]] = values
         return gram
 
-    def rough(self, groups: slice) -> Array:
+    def float64_squares(self, groups: slice) -> Array:
         """(groups, columns): the sums of squares relative to which the columns' sums were rounded."""
         design = self.columns.design
-        rough = np.zeros((groups.stop - groups.start, len(self.columns)))
+        float64_squares = np.zeros((groups.stop - groups.start, len(self.columns)))
         for keys in self._blocks:
             sums, pairs, chosen = (
                 self.moments.tables[keys],
@@ -143,27 +143,30 @@ class System:
                 self._cells_in(keys, groups),
             )
             atoms, placed = self.placed(keys, keys, sums.cells[:, chosen])
-            values = sums.rough[:, chosen][np.searchsorted(pairs.left[pairs.squares], atoms)]
+            values = sums.float64_squares[:, chosen][np.searchsorted(pairs.left[pairs.squares], atoms)]
             # Counts are exact. An error in the total weight is only a relative one, whatever the offsets.
             values[atoms == 0] *= bool(keys) and (design.weights is not None or design.spec.family != "gaussian")
-            rough[sums.cells[0, chosen] - groups.start, placed] = values
-        return rough
+            float64_squares[sums.cells[0, chosen] - groups.start, placed] = values
+        return float64_squares
 
     @cached_property
     def _rounding(self) -> Array:
         return np.array(_rounding_of_atoms(self.columns.design))[:, self.columns.atoms]
 
-    def blur(self, gram: Array, groups: slice) -> Blur:
+    def rounding(self, gram: Array, groups: slice) -> ColumnTolerance:
         squares = (
             diagonal(gram[0])
             + self.moments.sum(0, 0)[0, groups, None] * self.center[:, groups][self.columns.atoms].T ** 2
         )
         # A zero column whose shifted sums were rough is not tiny: it only looks so, and will be summed again.
         tiny = np.abs(squares) < limits.SMALLEST_SQUARE
-        if tiny.any() and (tiny := tiny & gram[0].any(axis=2) & (self.rough(groups) < limits.SMALLEST_SQUARE)).any():
+        if (
+            tiny.any()
+            and (tiny := tiny & gram[0].any(axis=2) & (self.float64_squares(groups) < limits.SMALLEST_SQUARE)).any()
+        ):
             raise out_of_range(self.columns.names[np.nonzero(tiny)[1][0]])
         norms = np.sqrt(np.abs(squares))
-        return Blur(
+        return ColumnTolerance(
             norms * FINE_PRECISION,
             norms * COARSE_PRECISION * self._rounding[0],
             np.broadcast_to(self._rounding[1], norms.shape),

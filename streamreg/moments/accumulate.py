@@ -12,7 +12,7 @@ from streamreg.moments.gram import columns_of, exact_gram, is_well_conditioned, 
 from streamreg.moments.layout import KeySet, Layout, Pairs
 from streamreg.moments.levels import Keys, Levels
 from streamreg.moments.rows import Atoms, Dropped, Rows
-from streamreg.moments.sums import COUNT, DROPPED, LOG_WEIGHT, MISSING, Moments, Sums, add_by
+from streamreg.moments.sums import COUNT, DROPPED, LOG_WEIGHT, MISSING, CellSums, Moments, add_by
 from streamreg.numerics import double_double as dd
 from streamreg.numerics.codes import TupleIndex, order_by
 from streamreg.numerics.products import row_products
@@ -47,18 +47,18 @@ class _Table:
         self.index = TupleIndex(width)
         self.size = 0
         self.products: Array = np.zeros((2, len(pairs), 0))
-        self.rough: Array = np.zeros((len(pairs.squares), 0))
+        self.float64_squares: Array = np.zeros((len(pairs.squares), 0))
         self.plain: Array = np.zeros((0, len(pairs)))
         self.plain_rows = 0
 
     def reserve(self, size: int) -> None:
         self.size = size
-        self.products, self.rough = grown(self.products, size), grown(self.rough, size)
+        self.products, self.float64_squares = grown(self.products, size), grown(self.float64_squares, size)
 
-    def add_cells(self, cells: Array, products: Array, rough: Array) -> None:
+    def add_cells(self, cells: Array, products: Array, float64_squares: Array) -> None:
         """Add to distinct cells."""
         self.products[:, :, cells] = dd.add(self.products[:, :, cells], products)
-        self.rough[:, cells] += rough
+        self.float64_squares[:, cells] += float64_squares
 
     def reserve_plain(self, rows: int) -> Array:
         self.plain = grown(self.plain, self.size, axis=0)
@@ -84,7 +84,7 @@ class _Table:
         for start in range(0, used, step := max(1, dd.SLAB // len(self.pairs))):
             span = slice(start, min(start + step, used))
             plain = self.plain[span].T
-            self.rough[:, span] += plain[self.pairs.squares] * rounding_growth(plain[0] * share)
+            self.float64_squares[:, span] += plain[self.pairs.squares] * rounding_growth(plain[0] * share)
             fresh, kept = self.pairs.moved(dd.lift(plain), shift[:, span]), self.products[..., span]
             kept[:] = dd.add(kept, fresh) if kept.any() else fresh
         self.plain, self.plain_rows = self.plain[:0].copy(), 0
@@ -107,7 +107,7 @@ class MomentAccumulator:
         self.levels = {key: Levels() for key in layout.keys}
         self._tables = {keys: _Table(pairs, len(keys) + self._grouped) for keys, pairs in layout.tables.items()}
         self._base = self._tables[()]
-        self._tally: Array = np.zeros((MISSING + input_count, 0))
+        self._row_counts: Array = np.zeros((MISSING + input_count, 0))
         self._shift: Array = np.zeros((0, layout.atom_count))
         self._has_shift: Array = np.zeros(0, bool)
         self._rows_seen = 0
@@ -144,22 +144,22 @@ class MomentAccumulator:
         group = self.groups.encode(dropped.groups, dropped.counts.shape[1])
         self._reserve_groups()
         for row, counts in enumerate(dropped.counts, DROPPED):
-            np.add.at(self._tally[row], group, counts)
+            np.add.at(self._row_counts[row], group, counts)
 
     def add_sums(
-        self, groups: list[pa.Array], keys: list[pa.Array], products: Array, rough: Array, tally: Array
+        self, groups: list[pa.Array], keys: list[pa.Array], products: Array, float64_squares: Array, row_counts: Array
     ) -> None:
         """Add sums of all pairs of atoms that were made elsewhere, over cells of all the keys together."""
         size = products.shape[2]
         group, cells = self._locate(groups, keys, size)
         cells[()] = np.zeros(size, np.int64) if group is None else group
-        for row, counts in enumerate(tally):
-            np.add.at(self._tally[row], cells[()], counts)
+        for row, counts in enumerate(row_counts):
+            np.add.at(self._row_counts[row], cells[()], counts)
         for each, cell in cells.items():
             table = self._tables[each]
             present, codes = np.unique(cell, return_inverse=True)
             wanted = products[:, self._base.pairs.position(table.pairs.left, table.pairs.right)]
-            squares = add_by(rough[table.pairs.left[table.pairs.squares]], codes, len(present))
+            squares = add_by(float64_squares[table.pairs.left[table.pairs.squares]], codes, len(present))
             table.add_cells(present, dd.sum_columns_by(wanted, codes, len(present)), squares)
 
     def cells(self, keys: KeySet) -> Array:
@@ -173,14 +173,16 @@ class MomentAccumulator:
         tables = {}
         for keys, table in self._tables.items():
             self._flush(keys)
-            tables[keys] = Sums(self.cells(keys), table.products[..., : table.size], table.rough[:, : table.size])
+            tables[keys] = CellSums(
+                self.cells(keys), table.products[..., : table.size], table.float64_squares[:, : table.size]
+            )
         levels = {key: each.values() for key, each in self.levels.items()}
-        return Moments(self.layout, self.groups.values(), levels, tables, self._tally[:, : len(self.groups)])
+        return Moments(self.layout, self.groups.values(), levels, tables, self._row_counts[:, : len(self.groups)])
 
     def _reserve_groups(self) -> None:
         size = len(self.groups)
         self._base.reserve(size)
-        self._tally, self._shift = grown(self._tally, size), grown(self._shift, size, axis=0)
+        self._row_counts, self._shift = grown(self._row_counts, size), grown(self._shift, size, axis=0)
         self._has_shift = grown(self._has_shift, size)
 
     def _locate(
@@ -200,9 +202,9 @@ class MomentAccumulator:
 
     def _count(self, row: int, group: Array | None, values: Array | None, size: int) -> None:
         if group is None:
-            self._tally[row, 0] += size if values is None else values.sum()
+            self._row_counts[row, 0] += size if values is None else values.sum()
         else:
-            np.add.at(self._tally[row], group, 1.0 if values is None else values)
+            np.add.at(self._row_counts[row], group, 1.0 if values is None else values)
 
     def _runs(self, rows: Rows, group: Array | None) -> tuple[Rows, Array, Array] | None:
         """The rows with each group's together, the groups and their bounds; None if the runs are too short for BLAS."""
@@ -224,7 +226,7 @@ class MomentAccumulator:
         """Returns whether any run needed exact sums."""
         pairs, weight = self._base.pairs, rows.weight
         products = np.zeros((2, len(pairs), len(groups)))
-        shifts, rough = np.zeros((2, pairs.atom_count, len(groups)))
+        shifts, float64_squares = np.zeros((2, pairs.atom_count, len(groups)))
         any_exact = False
         for run in range(len(groups)):
             span = slice(bounds[run], bounds[run + 1])
@@ -232,14 +234,14 @@ class MomentAccumulator:
             if not exact and not self._ill_conditioned:
                 gram, shifts[:, run] = plain_gram(atoms, weights)
                 if is_well_conditioned(gram):
-                    products[0, :, run], rough[:, run] = gram.ravel()[pairs.flat], np.diagonal(gram)
+                    products[0, :, run], float64_squares[:, run] = gram.ravel()[pairs.flat], np.diagonal(gram)
                     continue
             gram, shifts[:, run] = exact_gram(atoms, weights)
             products[:, :, run] = gram.reshape(2, -1)[:, pairs.flat]
             any_exact = True
             # After a bad run the next is likely bad too, so the attempt in float64 is skipped.
             self._ill_conditioned = not exact and not is_well_conditioned(gram[0], recentred=True)
-        self._base.add_cells(groups, pairs.moved(products, shifts), rough)
+        self._base.add_cells(groups, pairs.moved(products, shifts), float64_squares)
         return any_exact
 
     def _scatter_exact(self, atoms: Atoms, weight: Array | None, cells: dict[KeySet, Array]) -> None:
@@ -255,11 +257,11 @@ class MomentAccumulator:
             # These sums round relative to their own shift, which the BLAS runs did not use.
             weighted = shifted if weight is None else np.multiply(shifted, weight, out=scratch(shifted.shape))
             if group is None:
-                self._base.rough[:, 0] += row_products(shifted, weighted)
+                self._base.float64_squares[:, 0] += row_products(shifted, weighted)
             else:
-                rough = np.zeros((self._base.size, len(shifted)))
-                add_rows([(rough, group)], lambda span: shifted[:, span] * weighted[:, span])
-                self._base.rough[:, : len(rough)] += rough.T
+                float64_squares = np.zeros((self._base.size, len(shifted)))
+                add_rows([(float64_squares, group)], lambda span: shifted[:, span] * weighted[:, span])
+                self._base.float64_squares[:, : len(float64_squares)] += float64_squares.T
         alike = defaultdict(list)  # tables with the same pairs share the work of forming the products
         for keys in cells:
             alike[self.layout.tables[keys].flat.tobytes()].append(keys)

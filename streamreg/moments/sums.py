@@ -12,18 +12,18 @@ from streamreg.moments.levels import Keys, Levels, sort_order
 from streamreg.numerics import double_double as dd
 from streamreg.numerics.codes import TupleIndex
 
-# Rows of Moments.tally. After DROPPED comes one row for each input column: the rows in which it was missing.
+# Rows of Moments.row_counts. After DROPPED comes one row for each input column: the rows in which it was missing.
 COUNT, LOG_WEIGHT, DROPPED, MISSING = range(4)
 
 
 @dataclass(frozen=True)
-class Sums:
+class CellSums:
     cells: Array  # (1 + keys, cells): the group, then the code of each key's level
     products: Array  # (2, pairs, cells)
-    rough: Array  # (squares, cells): the part of each sum of squares that was summed in plain float64
+    float64_squares: Array  # (squares, cells): the part of each sum of squares that was summed in plain float64
 
-    def take(self, index: Array) -> "Sums":
-        return Sums(self.cells[:, index], self.products[:, :, index], self.rough[:, index])
+    def take(self, index: Array) -> "CellSums":
+        return CellSums(self.cells[:, index], self.products[:, :, index], self.float64_squares[:, index])
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class Moments:
     layout: Layout
     groups: list[pa.Array]
     levels: dict[int, pa.Array]
-    tables: dict[KeySet, Sums]
-    tally: Array
+    tables: dict[KeySet, CellSums]
+    row_counts: Array
 
     def __len__(self) -> int:
-        return int(self.tally.shape[1])
+        return int(self.row_counts.shape[1])
 
     def sum(self, left: int, right: int) -> Array:
         """The double-double sum of two atoms' product, for each group."""
@@ -52,7 +52,7 @@ class Moments:
             kept = sums.take(np.flatnonzero(position[sums.cells[0]] >= 0) if keys else index)
             tables[keys] = replace(kept, cells=np.vstack([position[kept.cells[0]], kept.cells[1:]]))
         groups = [take(column, index) for column in self.groups]
-        return Moments(self.layout, groups, self.levels, tables, self.tally[:, index])
+        return Moments(self.layout, groups, self.levels, tables, self.row_counts[:, index])
 
     def sorted(self, declared: Sequence[Sequence[str]] = ()) -> "Moments":
         order = sort_order(self.groups, declared) if len(self) > 1 else np.arange(len(self))
@@ -77,7 +77,7 @@ class Moments:
                     index = TupleIndex(1 + len(wanted))
                     target = index.encode([sums.cells[0], *(sums.cells[1 + own.index(keys[key])] for key in wanted)])
                     products = sums.products[:, own_pairs.position(atoms[pairs.left], atoms[pairs.right])]
-                    tables[wanted] = Sums(
+                    tables[wanted] = CellSums(
                         index.tuples(),
                         dd.sum_columns_by(products, target, len(index)),
                         np.zeros((len(pairs.squares), len(index))),
@@ -86,7 +86,7 @@ class Moments:
             else:
                 return None
         levels = {key: self.levels[keys[key]] for key in layout.keys}
-        return Moments(layout, self.groups, levels, tables, self.tally[[*range(MISSING), *(MISSING + inputs)]])
+        return Moments(layout, self.groups, levels, tables, self.row_counts[[*range(MISSING), *(MISSING + inputs)]])
 
     def moved(self, shift: Array) -> "Moments":
         """The sums of the atoms plus `shift` (atoms, groups)."""
@@ -127,10 +127,10 @@ def merge(parts: Sequence[Moments]) -> Moments:
         target = index.encode(list(cells))
         merged = index.tuples() if keys else np.arange(len(groups))[None]
         size = merged.shape[1]
-        tables[keys] = Sums(
+        tables[keys] = CellSums(
             merged,
             dd.sum_columns_by(np.concatenate([sums.products for sums in each], axis=2), target, size),
-            add_by(np.hstack([sums.rough for sums in each]), target, size),
+            add_by(np.hstack([sums.float64_squares for sums in each]), target, size),
         )
-    tally = add_by(np.hstack([part.tally for part in parts]), np.concatenate(group_codes), len(groups))
-    return Moments(layout, groups.values(), {key: each.values() for key, each in levels.items()}, tables, tally)
+    row_counts = add_by(np.hstack([part.row_counts for part in parts]), np.concatenate(group_codes), len(groups))
+    return Moments(layout, groups.values(), {key: each.values() for key, each in levels.items()}, tables, row_counts)

@@ -20,17 +20,17 @@ _PATIENCE = 100  # iterations after which factoring the system is likely to be t
 
 
 @dataclass(frozen=True)
-class Edges:
+class EffectCodes:
     """Some rows: the level of each effect, and the weight."""
 
     levels: list[Array]
     weight: Array
 
 
-Mapper = Callable[[Callable[[Edges], Any]], Iterable[Any]]  # applies a function to every chunk of edges
+Mapper = Callable[[Callable[[EffectCodes], Any]], Iterable[Any]]  # applies a function to every chunk of edges
 
 
-def _link(edges: Edges, first: int, second: int, sizes: Sequence[int]) -> Any:
+def _link(edges: EffectCodes, first: int, second: int, sizes: Sequence[int]) -> Any:
     matrix = scipy.sparse.coo_array((sizes[first], sizes[second]))
     # Set directly, because the constructor would check every index again on every iteration.
     matrix.coords, matrix.data = (edges.levels[first], edges.levels[second]), edges.weight
@@ -45,10 +45,10 @@ def _total(parts: Iterable[Array]) -> Array:
     return total
 
 
-class Absorber:
+class Demeaner:
     """The first effect, which should be the largest, is solved for exactly; the rest by conjugate gradients."""
 
-    def __init__(self, weights: list[Array], each: Mapper, chunks: Callable[[], Iterator[Edges]]) -> None:
+    def __init__(self, weights: list[Array], each: Mapper, chunks: Callable[[], Iterator[EffectCodes]]) -> None:
         self._each, self._chunks = each, chunks
         self._sizes = [len(weight) for weight in weights]
         self._first, self._rest = weights[0][:, None], np.concatenate(weights[1:])[:, None]
@@ -66,7 +66,7 @@ class Absorber:
         """For each level of the other effects, the sum over its rows of the values at the rows' other levels."""
         sources, sizes = {0: first, **({} if rest is None else self._split(rest))}, self._sizes
 
-        def apply(edges: Edges) -> Array:
+        def apply(edges: EffectCodes) -> Array:
             return np.concatenate(
                 [
                     _total(_link(edges, at, by, sizes) @ values for by, values in sources.items() if by != at)
@@ -198,12 +198,12 @@ class Absorber:
             count += self._only(free)._further_redundancy([groups[at] for at in free], group_count, random)
         return count, probe
 
-    def _only(self, effects: list[int]) -> "Absorber":
-        def fewer(edges: Edges) -> Edges:
-            return Edges([edges.levels[at] for at in effects], edges.weight)
+    def _only(self, effects: list[int]) -> "Demeaner":
+        def fewer(edges: EffectCodes) -> EffectCodes:
+            return EffectCodes([edges.levels[at] for at in effects], edges.weight)
 
         weights = [self._first[:, 0], *self._split(self._rest[:, 0]).values()]
-        return Absorber(
+        return Demeaner(
             [weights[at] for at in effects],
             lambda function: self._each(lambda edges: function(fewer(edges))),
             lambda: map(fewer, self._chunks()),

@@ -22,22 +22,22 @@ _COARSE_CAP = 1e-4
 
 
 @dataclass(frozen=True)
-class Blur:
+class ColumnTolerance:
     """The size, as a norm over all rows, of the rounding that each column carries from its source."""
 
     fine: Array
     coarse: Array  # of float32 columns; zero for the others
     independent: Array  # false for a function of earlier columns, such as a power, which shares their rounding
 
-    def take(self, index: Array) -> "Blur":
-        return Blur(self.fine[index], self.coarse[index], self.independent[index])
+    def take(self, index: Array) -> "ColumnTolerance":
+        return ColumnTolerance(self.fine[index], self.coarse[index], self.independent[index])
 
-    def columns(self, index: Array) -> "Blur":
-        return Blur(self.fine[:, index], self.coarse[:, index], self.independent[:, index])
+    def columns(self, index: Array) -> "ColumnTolerance":
+        return ColumnTolerance(self.fine[:, index], self.coarse[:, index], self.independent[:, index])
 
 
 @dataclass(frozen=True)
-class Solution:
+class Factorization:
     basis: Array  # (stack, columns, columns)
     pivots: Array  # the sum of squares of what each column adds to those before it
     kept: Array  # active, and no combination of earlier columns. The response is never kept
@@ -58,7 +58,7 @@ class Solution:
         return self.basis[:, :-1, :-1] * scale
 
     @np.errstate(over="ignore")
-    def amplification(self, squares: Array) -> Array:
+    def error_growth(self, squares: Array) -> Array:
         """For each column, by how much its pivot magnifies rounding errors relative to `squares`."""
         spread = np.einsum("gij,gij,gi->gj", self.basis, self.basis, squares)
         return spread / np.maximum(np.maximum(self.pivots, self.tolerance), np.finfo(float).tiny)
@@ -87,29 +87,29 @@ def _spread(squared_basis: Array, squares: Array) -> Array:
     return (squares[:, None, :] @ squared_basis)[:, 0]
 
 
-def _tolerance(basis: Array, blur: Blur) -> Array:
+def _tolerance(basis: Array, rounding: ColumnTolerance) -> Array:
     """A column is aliased when what it adds is no more than the rounding of the columns that it combines."""
     squared = basis * basis
-    tolerance = _spread(squared, blur.fine**2)
-    if blur.coarse.any():
-        coarse = np.minimum(_spread(squared, blur.coarse**2), _COARSE_CAP**2 + blur.coarse**2)
-        tolerance = np.maximum(tolerance, coarse * blur.independent)
+    tolerance = _spread(squared, rounding.fine**2)
+    if rounding.coarse.any():
+        coarse = np.minimum(_spread(squared, rounding.coarse**2), _COARSE_CAP**2 + rounding.coarse**2)
+        tolerance = np.maximum(tolerance, coarse * rounding.independent)
     return tolerance
 
 
-def solve(gram: Array, active: Array, blur: Blur) -> Solution:
+def solve(gram: Array, active: Array, rounding: ColumnTolerance) -> Factorization:
     """`gram` is (2, stack, columns, columns), with the response last. Inactive columns are left out."""
     stack, size = active.shape
     unit = dd.power_above(np.sqrt(np.abs(diagonal(gram[0]))))
     scale = active / unit
     outer = scale[:, :, None] * scale[:, None, :]
-    blur = replace(blur, fine=blur.fine * scale, coarse=blur.coarse * scale)
+    rounding = replace(rounding, fine=rounding.fine * scale, coarse=rounding.coarse * scale)
     current = gram[0] * outer
     usable = diagonal(current) > 0
     least_rounds = 3 if stack <= _FEW_PROBLEMS and stack * size**3 <= _ALWAYS_REFINED else 1
 
     basis, pivots = np.empty((stack, size, size)), np.empty((stack, size))
-    aliased, tolerance = np.empty((stack, size), bool), np.maximum(blur.fine, blur.coarse) ** 2
+    aliased, tolerance = np.empty((stack, size), bool), np.maximum(rounding.fine, rounding.coarse) ** 2
     todo = np.arange(stack)
     for round_number in range(1, _ROUNDS + 1):
         squares = np.abs(diagonal(current))
@@ -117,7 +117,7 @@ def solve(gram: Array, active: Array, blur: Blur) -> Solution:
         step, found = _orthogonalise(current, floor)
         spread = _spread(step * step, squares)
         reached = step if round_number == 1 else basis[todo] @ step
-        limit = _tolerance(reached, blur.take(todo))
+        limit = _tolerance(reached, rounding.take(todo))
         dependent = (found + spread * 2.0**-48 <= limit) | ~usable[todo]
         settled = dependent | ((spread <= _SETTLED * found) & (found > floor))
         for problem, column in zip(*np.nonzero(dependent & usable[todo]), strict=True):
@@ -135,4 +135,4 @@ def solve(gram: Array, active: Array, blur: Blur) -> Solution:
     kept = ~aliased
     kept[:, -1] = False
     basis *= unit[:, None, :] / unit[:, :, None]
-    return Solution(basis, pivots * unit**2, kept, tolerance * unit**2)
+    return Factorization(basis, pivots * unit**2, kept, tolerance * unit**2)

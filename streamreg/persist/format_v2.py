@@ -17,7 +17,7 @@ from streamreg.formula.kinds import Kind
 from streamreg.formula.spec import Spec
 from streamreg.models.model import ARRAYS, Effect, Model
 from streamreg.moments.layout import Layout
-from streamreg.moments.sums import MISSING, Moments, Sums
+from streamreg.moments.sums import MISSING, CellSums, Moments
 from streamreg.persist import container
 from streamreg.postestimation.history import History, history_layout
 
@@ -28,7 +28,12 @@ def _shallow(record: Any, *without: str) -> dict[str, Any]:
 
 def _moments_tree(moments: Moments) -> dict[str, Any]:
     tables = [{"keys": keys, "cells": sums.cells, "products": sums.products} for keys, sums in moments.tables.items()]
-    return {"groups": moments.groups, "levels": list(moments.levels.items()), "tables": tables, "tally": moments.tally}
+    return {
+        "groups": moments.groups,
+        "levels": list(moments.levels.items()),
+        "tables": tables,
+        "tally": moments.row_counts,
+    }
 
 
 def require_model_file(path: str) -> None:
@@ -88,10 +93,10 @@ def _are_columns(columns: list[Any], count: int, size: int) -> bool:
 
 
 def _moments(tree: dict[str, Any], design: Design, layout: Layout, group_width: int) -> Moments:
-    levels, tally, tables = dict(tree["levels"]), tree["tally"], {}
-    size = tally.shape[1]
+    levels, row_counts, tables = dict(tree["levels"]), tree["tally"], {}
+    size = row_counts.shape[1]
     _require(
-        _is(tally, float, MISSING + len(design.inputs), size),
+        _is(row_counts, float, MISSING + len(design.inputs), size),
         _are_columns(tree["groups"], group_width, size),
         group_width or size == 1,
     )
@@ -101,11 +106,11 @@ def _moments(tree: dict[str, Any], design: Design, layout: Layout, group_width: 
         pairs, count = layout.tables[keys], cells.shape[1] if keys else size
         _require(_is(cells, np.int64, 1 + len(keys), count), _is(table["products"], float, 2, len(pairs), count))
         _require(*map(_within, cells, [size, *(len(levels[key]) for key in keys)]))
-        tables[keys] = Sums(
+        tables[keys] = CellSums(
             cells, table["products"], np.zeros((len(pairs.squares), count))
         )  # judged before it was saved
     _require(set(tables) == set(layout.tables))
-    return Moments(layout, tree["groups"], levels, tables, tally)
+    return Moments(layout, tree["groups"], levels, tables, row_counts)
 
 
 def _model(tree: dict[str, Any]) -> Model:

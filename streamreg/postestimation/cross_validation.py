@@ -12,7 +12,7 @@ from streamreg.estimators.least_squares import from_moments, streamed
 from streamreg.execution.scan import Scan
 from streamreg.execution.threads import in_order
 from streamreg.models.model import Model
-from streamreg.models.normal_equations import System
+from streamreg.models.normal_equations import NormalEquations
 from streamreg.moments.hashing import buckets, hash_rows
 from streamreg.moments.rows import Dropped, Rows
 from streamreg.moments.sums import COUNT
@@ -45,8 +45,8 @@ def cross_validate(scan: Scan, count: int, seed: int, penalty: Penalty | None) -
     design = scan.design
     by_fold = streamed(scan.viewed(partial(_in_folds, count, seed), [None])).moments
     model = from_moments(design, by_fold.pooled(slice(0)))
-    by_fold = by_fold.select(np.flatnonzero(by_fold.tally[COUNT]))
-    sizes = by_fold.tally[COUNT]
+    by_fold = by_fold.select(np.flatnonzero(by_fold.row_counts[COUNT]))
+    sizes = by_fold.row_counts[COUNT]
     if len(by_fold) < count:
         raise DataError(
             f"Only {len(by_fold)} of the {count} folds have rows. Use fewer folds, or a `fold_key` with more values."
@@ -59,10 +59,10 @@ def cross_validate(scan: Scan, count: int, seed: int, penalty: Penalty | None) -
             "Many rows have equal values, so folds by value would bias the held-out error. "
             "Give a `fold_key`, such as an ID."
         )
-    system = System.of(model.columns, by_fold, np.repeat(model.center.T, count, axis=1))
+    system = NormalEquations.of(model.columns, by_fold, np.repeat(model.center.T, count, axis=1))
     grams, weights = [system.gram(slice(at, at + 1)) for at in range(count)], by_fold.sum(0, 0)[0]
     whole = reduce(dd.add, grams)
-    blur = System.of(model.columns, model.moments, model.center.T).blur(whole, slice(0, 1))
+    rounding = NormalEquations.of(model.columns, model.moments, model.center.T).rounding(whole, slice(0, 1))
     path = None if penalty is None else penalised_path(model, penalty)
 
     def held_out(fold: int) -> tuple[Array, bool]:
@@ -71,7 +71,7 @@ def cross_validate(scan: Scan, count: int, seed: int, penalty: Penalty | None) -
             return error_squares(
                 grams[fold], Problem(model, training, weights.sum() - weights[fold], path.penalty).path(path.alphas)
             ), False
-        solution = solve(training, model.columns.active, blur)
+        solution = solve(training, model.columns.active, rounding)
         return error_squares(grams[fold], solution.coef), bool((solution.kept[:, :-1] != model.kept).any())
 
     errors, lacking = zip(

@@ -8,9 +8,9 @@ from streamreg.arrays import Array
 from streamreg.errors import DataError, UsageError
 from streamreg.estimators.solution import subsystem
 from streamreg.models.model import Model
-from streamreg.models.normal_equations import System
+from streamreg.models.normal_equations import NormalEquations
 from streamreg.numerics import double_double as dd
-from streamreg.numerics.solve import Solution
+from streamreg.numerics.solve import Factorization
 
 
 def require_least_squares(model: Model, task: str, also: frozenset[str] = frozenset(), needs_fit: bool = True) -> None:
@@ -36,13 +36,13 @@ class Basis:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.system = System.of(model.columns, model.moments, model.center.T)
+        self.system = NormalEquations.of(model.columns, model.moments, model.center.T)
         self.gram = self.system.gram()
 
-    def solve(self, wanted: Array) -> Solution:
+    def solve(self, wanted: Array) -> Factorization:
         """On the regressors where `wanted` is true."""
         index = np.append(np.flatnonzero(wanted), self.gram.shape[-1] - 1)
-        return subsystem(self.gram, self.model.columns.active, self.system.blur(self.gram, slice(0, 1)), index)
+        return subsystem(self.gram, self.model.columns.active, self.system.rounding(self.gram, slice(0, 1)), index)
 
     @cached_property
     def squares(self) -> Array:

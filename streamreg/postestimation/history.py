@@ -29,7 +29,9 @@ def history_layout(design: Design) -> Layout:
 def rows_by_unit(moments: Moments) -> Counter[Any]:
     """Count the rows of each file or partition, those with missing values included."""
     rows: Counter[Any] = Counter()
-    for unit, count in zip(moments.groups[0].to_pylist(), moments.tally[[COUNT, DROPPED]].sum(axis=0), strict=True):
+    for unit, count in zip(
+        moments.groups[0].to_pylist(), moments.row_counts[[COUNT, DROPPED]].sum(axis=0), strict=True
+    ):
         rows[unit] += int(count)
     return rows
 

@@ -101,7 +101,7 @@ def nested_test(first: Model, second: Model) -> FTest:
 
     def summary(model: Model) -> list[float]:
         y = model.design.response_atom
-        return [model.moments.tally[COUNT, 0], model.moments.sum(0, 0)[0, 0], model.moments.sum(y, y)[0, 0]]
+        return [model.moments.row_counts[COUNT, 0], model.moments.sum(0, 0)[0, 0], model.moments.sum(y, y)[0, 0]]
 
     def terms(model: Model) -> set[frozenset[object]]:
         design = model.design

@@ -30,7 +30,7 @@ def merge_statistics(shards: Sequence[tuple[Design, Moments]]) -> tuple[Design, 
                 f"The models differ in {difference}. Fit every shard with the same formula, options and types."
             )
         rows = [*range(MISSING), *(MISSING + list(design.inputs).index(name) for name in first.inputs)]
-        parts.append(replace(moments, tally=moments.tally[rows]))
+        parts.append(replace(moments, row_counts=moments.row_counts[rows]))
     # The coarsest precision decides what counts as aliased.
     single = {name for design, _ in shards for name, kind in design.inputs.items() if kind == Kind.SINGLE}
     inputs = [(name, Kind.SINGLE if name in single else kind) for name, kind in first.inputs.items()]

@@ -16,7 +16,7 @@ from streamreg.formula.kinds import Kind
 from streamreg.formula.spec import choice
 from streamreg.formula.values import Values
 from streamreg.models.model import Model
-from streamreg.models.model_matrix import Located, Locator
+from streamreg.models.model_matrix import ModelMatrix, ModelMatrixBuilder
 from streamreg.models.retransform import added_before_log, log_base, normal_correction, original_response
 from streamreg.moments.rows import Rows
 from streamreg.names import Names, fold
@@ -49,7 +49,7 @@ def required_inputs(design: Design) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Wish:
+class PredictOptions:
     """What to predict. It is checked against the model before any row is read."""
 
     model: Model
@@ -118,7 +118,7 @@ class Wish:
             return None
         return "corrected by Duan's smearing" if self.is_smeared else "corrected by exp(σ²/2), assuming normal errors"
 
-    def bound(self, columns: Sequence[tuple[str, Kind]]) -> "Binding":
+    def bound(self, columns: Sequence[tuple[str, Kind]]) -> "PredictionColumns":
         design, names, kinds = self.model.design, Names([name for name, _ in columns]), dict(columns)
         actual = {name: names.resolve(name) for name in (*required_inputs(design), *_names(design.by))}
 
@@ -137,7 +137,7 @@ class Wish:
         observed, weight = if_present(self.observed), if_present(design.weights if self.needs_weight else None)
         design.check_kinds({name: kinds[each] for name, each in actual.items()})
         outputs = ["prediction", *(["lower", "upper"] if self.interval else []), *(["residual"] if observed else [])]
-        return Binding(
+        return PredictionColumns(
             {name: (each, kinds[each]) for name, each in actual.items()},
             observed,
             weight,
@@ -146,7 +146,7 @@ class Wish:
 
 
 @dataclass(frozen=True)
-class Binding:
+class PredictionColumns:
     inputs: dict[str, tuple[str, Kind]]  # the design's name, to the source's name and kind
     observed: Expr | None
     weight: Expr | None
@@ -162,9 +162,9 @@ class Binding:
 class Predictor:
     """Safe to use from several threads."""
 
-    def __init__(self, wish: Wish, binding: Binding) -> None:
-        self._wish, self._binding, self._model = wish, binding, wish.model
-        self._locator = Locator(wish.model, is_new_data=True)
+    def __init__(self, scoring: PredictOptions, binding: PredictionColumns) -> None:
+        self._wish, self._binding, self._model = scoring, binding, scoring.model
+        self._builder = ModelMatrixBuilder(scoring.model, is_new_data=True)
 
     def fields(self) -> list[pa.Field]:
         note = self._wish.note
@@ -189,16 +189,16 @@ class Predictor:
         binding = self._binding
         values = Values([(name, batch[actual]) for name, (actual, _) in binding.inputs.items()], batch.num_rows)
         rows, usable = self._rows(values)
-        located = self._locator.locate(rows)
-        linear = self._locator.linear(located)
-        usable &= np.isfinite(linear) & self._locator.estimable(located)
+        x = self._builder.locate(rows)
+        linear = self._builder.linear(x)
+        usable &= np.isfinite(linear) & self._builder.estimable(x)
         if not usable.all():
             linear[~usable] = np.nan
         weight: Any = 1.0
         if binding.weight is not None:
             weight = values.number(binding.weight)
             weight = np.where(values.present(binding.weight) & (weight > 0), weight, np.nan)
-        columns = interval_columns(self._wish, self._locator, located, linear, weight)
+        columns = interval_columns(self._wish, self._builder, x, linear, weight)
         if binding.observed is not None:
             columns.append(
                 np.where(values.present(binding.observed), values.number(binding.observed) - columns[0], np.nan)
@@ -207,31 +207,29 @@ class Predictor:
 
 
 def interval_columns(
-    wish: Wish, locator: Locator, located: Located, linear: Array, weight: Array | float = 1.0
+    scoring: PredictOptions, builder: ModelMatrixBuilder, x: ModelMatrix, linear: Array, weight: Array | float = 1.0
 ) -> list[Array]:
     """The prediction and, if wished, its bounds, on the scale that is wished."""
-    model, family = wish.model, locator.family
-    variance = located.per_row(model.figures["sigma"]) ** 2 if family is None else 1.0
+    model, family = scoring.model, builder.family
+    variance = x.per_row(model.figures["sigma"]) ** 2 if family is None else 1.0
     columns = [linear]
-    if wish.interval:
-        spread = (
-            variance * locator.unit_variance(located) if model.effects else located.quadratic(model.root, model.signs)
-        )
-        if wish.interval == "prediction":
+    if scoring.interval:
+        spread = variance * builder.unit_variance(x) if model.effects else x.quadratic(model.root, model.signs)
+        if scoring.interval == "prediction":
             spread += variance / weight
-        spread[~located.keeps(model.interval_relations)] = np.nan
-        half = located.per_row(wish.critical) * np.sqrt(spread)
+        spread[~x.keeps(model.interval_relations)] = np.nan
+        half = x.per_row(scoring.critical) * np.sqrt(spread)
         columns += [linear - half, linear + half]
-    if wish.scale == "original":
+    if scoring.scale == "original":
         base = log_base(model.design)
-        if wish.is_smeared:
-            factor = located.per_row(model.figures["smearing"])
+        if scoring.is_smeared:
+            factor = x.per_row(model.figures["smearing"])
         else:
             factor = normal_correction(model.design, np.where(np.isnan(linear), np.nan, variance / weight))
         # A new observation's quantiles pass through exp as they are; only a mean needs the correction.
-        factors = [factor, *[1.0 if wish.interval == "prediction" else factor] * 2]
+        factors = [factor, *[1.0 if scoring.interval == "prediction" else factor] * 2]
         return [
             np.exp(column * base) * each - added_before_log(model.design)
             for column, each in zip(columns, factors, strict=False)
         ]
-    return columns if family is None or wish.scale == "link" else [family.mean(column) for column in columns]
+    return columns if family is None or scoring.scale == "link" else [family.mean(column) for column in columns]

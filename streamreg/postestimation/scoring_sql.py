@@ -16,7 +16,7 @@ from streamreg.formula.expr import Expr, column_names
 from streamreg.models.model import Model
 from streamreg.models.model_matrix import PROBE_SLACK
 from streamreg.models.retransform import MOST_CORRECTION, added_before_log, log_base
-from streamreg.postestimation.prediction import Binding, Wish, required_inputs
+from streamreg.postestimation.prediction import PredictionColumns, PredictOptions, required_inputs
 from streamreg.sql.dialects import Dialect
 from streamreg.sql.expressions import SOURCE, Compiler, chained
 from streamreg.sql.table_names import stored_name
@@ -178,16 +178,16 @@ def _present(compiler: Compiler, names: list[str]) -> str:
     return f"NOT {chained('OR', faults)}" if faults else "1 = 1"
 
 
-def _on_scale(wish: Wish, compiler: Compiler, columns: list[str], correction: str) -> list[str]:
-    design, number = wish.model.design, compiler.dialect.number
-    if wish.scale == "original":
-        factors = [correction, *["1" if wish.interval == "prediction" else correction] * 2]
+def _on_scale(scoring: PredictOptions, compiler: Compiler, columns: list[str], correction: str) -> list[str]:
+    design, number = scoring.model.design, compiler.dialect.number
+    if scoring.scale == "original":
+        factors = [correction, *["1" if scoring.interval == "prediction" else correction] * 2]
         grown = [compiler.call("exp", f"({column} * {number(log_base(design))})") for column in columns]
         return [
             f"({value} * {factor} - {added_before_log(design):g})"
             for value, factor in zip(grown, factors, strict=False)
         ]
-    if wish.scale == "link" or design.spec.family == "gaussian":
+    if scoring.scale == "link" or design.spec.family == "gaussian":
         return columns
     if design.spec.family == "poisson":
         return [compiler.call("exp", column) for column in columns]
@@ -197,11 +197,13 @@ def _on_scale(wish: Wish, compiler: Compiler, columns: list[str], correction: st
     ]
 
 
-def scoring_select(wish: Wish, binding: Binding, dialect: Dialect, relation: str, keep: Sequence[str] | None) -> str:
-    model, compiler = wish.model, Compiler(dialect, binding.inputs)
+def scoring_select(
+    scoring: PredictOptions, binding: PredictionColumns, dialect: Dialect, relation: str, keep: Sequence[str] | None
+) -> str:
+    model, compiler = scoring.model, Compiler(dialect, binding.inputs)
     scorer, figures = _Scorer(model, compiler), model.figures
-    root = np.nan_to_num(model.root) if wish.interval else model.root[:, :, :0]
-    unknown = model.interval_relations if wish.interval else root
+    root = np.nan_to_num(model.root) if scoring.interval else model.root[:, :, :0]
+    unknown = model.interval_relations if scoring.interval else root
     forms, weights, probes = scorer.linear_forms(
         np.concatenate([model.coef[:, :, None], root, unknown, model.relations], axis=2)
     )
@@ -218,12 +220,12 @@ def scoring_select(wish: Wish, binding: Binding, dialect: Dialect, relation: str
     usable += [f"ABS({chained('+', probes)}) <= {PROBE_SLACK}"] if probes else []
 
     absent = np.full(len(model), np.nan)
-    critical = wish.critical if wish.interval else absent
+    critical = scoring.critical if scoring.interval else absent
     critical = np.where(np.isnan(model.root).any(axis=(1, 2)), np.nan, critical)
     scalars = np.vstack(
         [critical, figures.get("sigma", absent) ** 2, figures.get("smearing", absent), model.signs.T < 0]
     )
-    has_scalars = wish.interval or wish.scale == "original"
+    has_scalars = scoring.interval or scoring.scale == "original"
     critical_sql, variance, smearing, *negative = (
         (each or "0" for each in scorer.by_group(scalars)) if has_scalars else ["0"] * 3
     )
@@ -231,23 +233,23 @@ def scoring_select(wish: Wish, binding: Binding, dialect: Dialect, relation: str
     noise = f"{variance} / CASE WHEN {weight} > 0 AND NOT {weight} > 1e300 THEN {weight} END" if weight else variance
 
     columns = [linear]
-    if wish.interval:
+    if scoring.interval:
         squares = [
             f"POWER({each}, 2)" + (f" * (1 - 2 * {sign})" if sign != "0" else "")
             for each, sign in zip(spreads, negative, strict=True)
             if each
         ]
-        squares += [f"{variance} / {each}" for each in weights] + [noise] * (wish.interval == "prediction")
+        squares += [f"{variance} / {each}" for each in weights] + [noise] * (scoring.interval == "prediction")
         spread = chained("+", squares or ["0"])
         half = f"{critical_sql} * {compiler.call('sqrt', spread) if (model.signs < 0).any() else f'SQRT({spread})'}"
         half = f"CASE WHEN {chained('AND', has_interval)} THEN {half} END" if has_interval else half
         columns += [f"({linear} - {half})", f"({linear} + {half})"]
     correction = "1"
-    if wish.scale == "original":
+    if scoring.scale == "original":
         exponent = f"{dialect.number(log_base(model.design) ** 2 / 2)} * {noise}"
         normal = f"CASE WHEN {exponent} <= {dialect.number(np.log(MOST_CORRECTION))} THEN EXP({exponent}) END"
-        correction = smearing if wish.is_smeared else normal
-    columns = _on_scale(wish, compiler, columns, correction)
+        correction = smearing if scoring.is_smeared else normal
+    columns = _on_scale(scoring, compiler, columns, correction)
     if binding.observed is not None:
         columns.append(
             f"CASE WHEN {_present(compiler, list(column_names(binding.observed)))} THEN "

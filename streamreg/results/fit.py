@@ -13,7 +13,7 @@ from streamreg.arrays import Array, table_of, take, texts
 from streamreg.errors import UsageError
 from streamreg.locations import model_path
 from streamreg.models.model import Model
-from streamreg.models.normal_equations import System
+from streamreg.models.normal_equations import NormalEquations
 from streamreg.moments.sums import COUNT, MISSING
 from streamreg.names import listing
 from streamreg.numerics.distributions import sigma_interval
@@ -79,7 +79,7 @@ class Fitted:
     @property
     def dropped(self) -> dict[str, int]:
         """For each column with missing values, the rows in which it had one."""
-        counts = self._model.moments.tally[MISSING:].sum(axis=1)
+        counts = self._model.moments.row_counts[MISSING:].sum(axis=1)
         return {name: int(count) for name, count in zip(self._model.design.inputs, counts, strict=True) if count}
 
     def tidy(self, level: float = 0.95) -> pa.Table:
@@ -181,7 +181,7 @@ class Fit(Fitted):
                 "A GLM, or a model with fixed effects, does not follow from X'X and X'y. "
                 "For those sums, fit the same terms by least squares with no effects."
             )
-        gram = System.of(model.columns, model.moments, np.zeros_like(model.center.T)).gram()[0, 0]
+        gram = NormalEquations.of(model.columns, model.moments, np.zeros_like(model.center.T)).gram()[0, 0]
         sum_y = float(model.moments.sum(0, model.design.response_atom)[0, 0])
         return Stats(
             list(self.coef),
@@ -189,7 +189,7 @@ class Fit(Fitted):
             gram[index, -1],
             float(gram[-1, -1]),
             sum_y,
-            int(model.moments.tally[COUNT, 0]),
+            int(model.moments.row_counts[COUNT, 0]),
         )
 
     def sigma_interval(self, level: float = 0.95) -> tuple[float, float]:

@@ -34,7 +34,9 @@ def rolling(current: Model, history: History | None, window: int | None, level: 
         # Robust errors would need a scan for each window, and classical ones would mislead.
         model = replace(model, root=model.root * np.nan)
     group, table = tables.coefficients(model, level)
-    table = table.append_column("n", pa.chunked_array([to_arrow(model.moments.tally[COUNT, group].astype(np.int64))]))
+    table = table.append_column(
+        "n", pa.chunked_array([to_arrow(model.moments.row_counts[COUNT, group].astype(np.int64))])
+    )
     table = table.append_column("reference", pa.chunked_array([take(texts(tables.references(model)), group)]))
     moments = replace(
         model.moments, groups=[take(ends, raw_values(model.moments.groups[0])), *model.moments.groups[1:]]

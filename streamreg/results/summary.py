@@ -65,13 +65,13 @@ def method_name(model: Model) -> str:
 
 
 def dropped_rows(model: Model) -> str | None:
-    tally = model.moments.tally.sum(axis=1)
+    row_counts = model.moments.row_counts.sum(axis=1)
     reasons = [
-        f"{name} {count:,.0f}" for name, count in zip(model.design.inputs, tally[MISSING:], strict=True) if count
+        f"{name} {count:,.0f}" for name, count in zip(model.design.inputs, row_counts[MISSING:], strict=True) if count
     ]
     parts = (
-        [f"{tally[DROPPED]:,.0f} dropped for missing values" + (f" ({listing(reasons)})" if reasons else "")]
-        if tally[DROPPED]
+        [f"{row_counts[DROPPED]:,.0f} dropped for missing values" + (f" ({listing(reasons)})" if reasons else "")]
+        if row_counts[DROPPED]
         else []
     )
     if singletons := np.sum(model.figures.get("n_singletons", 0)):
@@ -81,7 +81,7 @@ def dropped_rows(model: Model) -> str | None:
 
 def heading(model: Model, history: History | None) -> list[str]:
     design, spec = model.design, model.design.spec
-    rows = f"{model.moments.tally[COUNT].sum():,.0f} rows, {_STRATEGIES.get(model.strategy, model.strategy)}"
+    rows = f"{model.moments.row_counts[COUNT].sum():,.0f} rows, {_STRATEGIES.get(model.strategy, model.strategy)}"
     lines = [
         f"{method_name(model)}: {' '.join(spec.formula.split())}",
         "; ".join(filter(None, [rows, dropped_rows(model)])),

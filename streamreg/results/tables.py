@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.arrays import Array, table_of, take, texts, to_arrow
-from streamreg.execution.settings import Execution
+from streamreg.execution.settings import ExecutionSettings
 from streamreg.execution.threads import in_order
 from streamreg.formula.expr import label
 from streamreg.models.model import Model
@@ -52,7 +52,7 @@ def coefficients(model: Model, level: float) -> tuple[Array, pa.Table]:
     half = distributions.t_critical(model.figures["df_test"], level)[group] * error
     runs = [slice(start, start + _P_VALUE_RUN) for start in range(0, max(len(df), 1), _P_VALUE_RUN)]
     p_values = in_order(
-        lambda run: distributions.t_p_value(statistic[run], df[run]), runs, min(len(runs), Execution().workers)
+        lambda run: distributions.t_p_value(statistic[run], df[run]), runs, min(len(runs), ExecutionSettings().workers)
     )
     return group, table_of(
         term=take(texts(model.columns.names), column), estimate=estimate, std_error=error, statistic=statistic,
@@ -66,17 +66,17 @@ def tidy(model: Model, level: float = 0.95) -> pa.Table:
 
 @np.errstate(all="ignore")
 def figures(model: Model, level: float = 0.95) -> dict[str, Array]:
-    unknown, tally, design = np.full(len(model), np.nan), model.moments.tally, model.design
+    unknown, row_counts, design = np.full(len(model), np.nan), model.moments.row_counts, model.design
     known = {
         **dict.fromkeys((*FIGURES, "ss_within"), unknown),
         **model.figures,
-        "n": tally[COUNT],
-        "n_dropped": tally[DROPPED],
+        "n": row_counts[COUNT],
+        "n_dropped": row_counts[DROPPED],
     }
     n, df_resid, ss_error, ss_total = (known[name] for name in ("n", "df_resid", "ss_error", "ss_total"))
     parameters = n - df_resid
     if design.spec.family == "gaussian" and not design.has_instruments and "alpha" not in model.figures:
-        known["log_likelihood"] = (tally[LOG_WEIGHT] - n * (np.log(2 * np.pi * ss_error / n) + 1)) / 2
+        known["log_likelihood"] = (row_counts[LOG_WEIGHT] - n * (np.log(2 * np.pi * ss_error / n) + 1)) / 2
         parameters = parameters + 1  # as in R, sigma counts
     known["sigma_low"], known["sigma_high"] = distributions.sigma_interval(known["sigma"], df_resid, level)
     known |= {

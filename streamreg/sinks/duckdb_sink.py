@@ -7,7 +7,7 @@ import duckdb
 import pyarrow as pa
 
 from streamreg.errors import OutputError
-from streamreg.sinks.sink import Sink, StoredTypes, TableWrite
+from streamreg.sinks.sink import Sink, StoredTypes, WritePlan
 from streamreg.sources.duckdb_database import catalog_names, in_schema, in_transaction
 from streamreg.sources.source import first_line
 from streamreg.sql.dialects import DUCKDB
@@ -86,7 +86,7 @@ class DuckSink(Sink):
     def _type(self, field: pa.Field) -> str:
         return str(self._connection.from_arrow(pa.schema([field]).empty_table()).types[0])
 
-    def _empty(self, write: TableWrite) -> None:
+    def _empty(self, write: WritePlan) -> None:
         table, quote = quoted_name(DUCKDB, write.name), DUCKDB.quote
         changes = [f"ADD COLUMN {quote(field.name)} {self._type(field)}" for field in write.added]
         for column, kind in ((quote(field.name), self._type(field)) for field in write.retyped):
@@ -96,7 +96,7 @@ class DuckSink(Sink):
             self._run(f"ALTER TABLE {table} {change}")
         self._run(f"DELETE FROM {table}")
 
-    def _write(self, writes: list[TableWrite]) -> None:
+    def _write(self, writes: list[WritePlan]) -> None:
         with self._transaction():
             for write in writes:
                 if write.action == "replace":

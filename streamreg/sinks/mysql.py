@@ -10,11 +10,11 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from streamreg.errors import OutputError
-from streamreg.sinks.sink import StoredTypes, TableWrite
+from streamreg.sinks.sink import StoredTypes, WritePlan
 from streamreg.sinks.sql_types import Spelt
 from streamreg.sinks.sqlalchemy_sink import AlchemySink
 from streamreg.sources.backends.mysql import MySql
-from streamreg.sources.source import Wanted
+from streamreg.sources.source import RequiredColumns
 from streamreg.sql.expressions import SOURCE
 from streamreg.sql.table_names import TableName
 
@@ -36,7 +36,7 @@ class MySqlSink(AlchemySink):
             return dict.fromkeys(names)
         types = super().columns(name)
         if set(names).difference(types):  # SQLAlchemy overlooks a column that has a line break in its name
-            described = self._backend.describe(f"{self._sql(name)} {SOURCE}", name, Wanted(everything=False))
+            described = self._backend.describe(f"{self._sql(name)} {SOURCE}", name, RequiredColumns(everything=False))
             types = {field.name: field.type for field in described} | types
         return {column: types.get(column) for column in names if column not in (_ROW_KEY, "my_row_id")}
 
@@ -51,7 +51,7 @@ class MySqlSink(AlchemySink):
         comment = f" COMMENT {self.dialect.text(before['comment'])}" if before.get("comment") else ""
         self._alter(name, f"MODIFY {self._definition(field)}{''.join(rules)}{comment}")
 
-    def _is_written_in_place(self, write: TableWrite) -> bool:
+    def _is_written_in_place(self, write: WritePlan) -> bool:
         """Widening a column loses nothing, should the rest fail. It fails itself if the old rows do not convert."""
         if self._backend.engine_of(write.name) != "InnoDB":
             return False
@@ -78,7 +78,7 @@ class MySqlSink(AlchemySink):
         needs_key = "ON" in self._backend.run(settings).scalars(1).all()
         self._table(name, schema, *[key] * needs_key).create(self._connection)
 
-    def _fill_copy(self, copy: TableName, write: TableWrite) -> None:
+    def _fill_copy(self, copy: TableName, write: WritePlan) -> None:
         """Fill a new table, with the indexes of the one that it is to replace. Grants go by name, and so stay."""
         run = self._backend.run
         if write.action == "create":
@@ -99,7 +99,7 @@ class MySqlSink(AlchemySink):
     def _has_trigger(self, name: TableName) -> str:
         return self._backend.named(name, "event_object_schema", "event_object_table")
 
-    def _write(self, writes: list[TableWrite]) -> None:
+    def _write(self, writes: list[WritePlan]) -> None:
         """An InnoDB table is written in a transaction. Any other is filled beside its place and renamed into it."""
         run, driver, renames = self._backend.run, self._backend.driver, []
         with self._transaction(), ExitStack() as leftovers:

@@ -7,11 +7,11 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import DOMAIN
 
 from streamreg.errors import OutputError
-from streamreg.sinks.sink import StoredTypes, TableWrite
+from streamreg.sinks.sink import StoredTypes, WritePlan
 from streamreg.sinks.sql_types import sql_type
 from streamreg.sinks.sqlalchemy_sink import AlchemySink
 from streamreg.sources.backends.postgresql import PostgreSql
-from streamreg.sources.source import Wanted
+from streamreg.sources.source import RequiredColumns
 from streamreg.sql.expressions import SOURCE
 from streamreg.sql.table_names import TableName, stored_name
 
@@ -34,11 +34,11 @@ class PostgreSqlSink(AlchemySink):
         if not any(isinstance(each["type"], DOMAIN) for each in self._reflect("get_columns", name)):
             return columns
         with self._errors():
-            described = self._backend.describe(relation, name, Wanted(everything=False))
+            described = self._backend.describe(relation, name, RequiredColumns(everything=False))
         known = {each.name: each.type for each in described if each.type == pa.float64() or not each.metadata}
         return {column: kind or known.get(column) for column, kind in columns.items()}
 
-    def _insert(self, name: TableName, write: TableWrite) -> None:
+    def _insert(self, name: TableName, write: WritePlan) -> None:
         if self._connection.dialect.driver != "psycopg":
             return super()._insert(name, write)
         statement = f"COPY {self._sql(name)} ({', '.join(map(self.dialect.quote, write.schema.names))}) FROM STDIN"

@@ -23,7 +23,7 @@ StoredTypes = dict[str, pa.DataType | None]
 
 
 @dataclass(frozen=True)
-class Delivery:
+class TableWrite:
     name: TableName
     kind: OutputKind
     schema: pa.Schema
@@ -31,7 +31,7 @@ class Delivery:
 
 
 @dataclass(frozen=True, eq=False)
-class TableWrite:
+class WritePlan:
     """A delivery that has been checked against the database, with every name as the database has it."""
 
     name: TableName
@@ -67,7 +67,7 @@ class Sink:
         """Return the tables whose rows would change if this one's were deleted."""
         return []
 
-    def _write(self, writes: list[TableWrite]) -> None:
+    def _write(self, writes: list[WritePlan]) -> None:
         raise NotImplementedError
 
     def _write_view(self, name: TableName, select: str, columns: list[str], exists: bool) -> None:
@@ -76,8 +76,8 @@ class Sink:
     def close(self) -> None:
         raise NotImplementedError
 
-    def write(self, deliveries: list[Delivery], if_exists: str) -> None:
-        writes = [self._plan(delivery, if_exists) for delivery in deliveries]
+    def write(self, table_writes: list[TableWrite], if_exists: str) -> None:
+        writes = [self._plan(table_write, if_exists) for table_write in table_writes]
         if len({write.name for write in writes}) < len(writes):
             raise OutputError(
                 f"The database would cut both tables' names to {writes[0].name[-1]}. Choose a shorter name."
@@ -113,8 +113,8 @@ class Sink:
             return (*schema, found)
         return None
 
-    def _plan(self, delivery: Delivery, if_exists: str) -> TableWrite:
-        found = self.existing(delivery.name, delivery.kind, if_exists)
+    def _plan(self, table_write: TableWrite, if_exists: str) -> WritePlan:
+        found = self.existing(table_write.name, table_write.kind, if_exists)
         stored = {} if found is None else self.columns(found)
         names = Names(list(stored))
 
@@ -122,23 +122,23 @@ class Sink:
             kept = stored_name(self.dialect, name or unnamed_column(position))
             return next((match for match in map(names.find, (name, kept)) if match is not None), kept)
 
-        fields = [each.with_name(name_for(position, each.name)) for position, each in enumerate(delivery.schema)]
+        fields = [each.with_name(name_for(position, each.name)) for position, each in enumerate(table_write.schema)]
         schema = pa.schema([each.with_type(in_stored_zone(each.type, stored.get(each.name))) for each in fields])
 
         def batches() -> Iterator[pa.RecordBatch]:
-            return (batch.rename_columns(schema.names).cast(schema) for batch in delivery.read())
+            return (batch.rename_columns(schema.names).cast(schema) for batch in table_write.read())
 
         def is_held(position: int) -> bool:
-            chunks = (batch.column(position) for batch in delivery.read())
+            chunks = (batch.column(position) for batch in table_write.read())
             return holds(stored.get(fields[position].name), fields[position].type, chunks)
 
         if found is None:
-            return TableWrite(self._new_name(delivery.name), "create", schema, batches(), [], [], [])
+            return WritePlan(self._new_name(table_write.name), "create", schema, batches(), [], [], [])
         added = [field for field in fields if field.name not in stored]
         misfits = [field for position, field in enumerate(fields) if not is_held(position)]
         if if_exists == "append":
             _check_appendable(found[-1], added, misfits)
-            return TableWrite(found, "append", schema, batches(), [], [], [])
+            return WritePlan(found, "append", schema, batches(), [], [], [])
         if others := self.cascades(found):
             raise OutputError(
                 f"Replacing {found[-1]} would change rows of {listing(others)}, which depend on it. "
@@ -146,9 +146,9 @@ class Sink:
             )
         retyped = [field for field in fields if field in misfits or _was_text(stored.get(field.name), field)]
         # A column that is no longer written goes, unless it is a user's or has their index. Then it is left NULL.
-        unused = [name for name in delivery.kind.owned(list(stored)) if name not in schema.names]
+        unused = [name for name in table_write.kind.owned(list(stored)) if name not in schema.names]
         dropped = sorted(set(unused) - self.indexed_columns(found)) if unused else []
-        return TableWrite(found, "replace", schema, batches(), added, retyped, dropped)
+        return WritePlan(found, "replace", schema, batches(), added, retyped, dropped)
 
 
 def _was_text(stored: pa.DataType | None, field: pa.Field) -> bool:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from streamreg.arrays import decoded
 from streamreg.errors import OutputError
-from streamreg.sinks.sink import Sink, StoredTypes, TableWrite
+from streamreg.sinks.sink import Sink, StoredTypes, WritePlan
 from streamreg.sinks.sql_types import arrow_type, sql_type
 from streamreg.sources.backends.common import Backend
 from streamreg.sources.engines import driver_errors
@@ -85,12 +85,12 @@ class AlchemySink(Sink):
     def _values(self, column: pa.Array) -> list[Any]:
         return decoded(column).to_pylist()
 
-    def _rows(self, write: TableWrite) -> Iterator[Sequence[tuple[Any, ...]]]:
+    def _rows(self, write: WritePlan) -> Iterator[Sequence[tuple[Any, ...]]]:
         for batch in write.batches:
             for start in range(0, batch.num_rows, _INSERTED_ROWS):
                 yield list(zip(*map(self._values, batch.slice(start, _INSERTED_ROWS).columns), strict=True))
 
-    def _insert(self, name: TableName, write: TableWrite) -> None:
+    def _insert(self, name: TableName, write: WritePlan) -> None:
         table = self._table(name, write.schema)
         keys = table.columns.keys()
         for rows in self._rows(write):
@@ -115,17 +115,17 @@ class AlchemySink(Sink):
     def _add_column(self, name: TableName, field: pa.Field) -> None:
         self._alter(name, f"ADD {'COLUMN ' * (self.dialect.name != 'mssql')}{self._definition(field)}")
 
-    def _widen(self, name: TableName, write: TableWrite) -> None:
+    def _widen(self, name: TableName, write: WritePlan) -> None:
         for field in write.added:
             self._add_column(name, field)
         for field in write.retyped:
             self._retype(name, field)
 
-    def _narrow(self, name: TableName, write: TableWrite) -> None:
+    def _narrow(self, name: TableName, write: WritePlan) -> None:
         for column in write.dropped:
             self._alter(name, f"DROP COLUMN {self.dialect.quote(column)}")
 
-    def _write(self, writes: list[TableWrite]) -> None:
+    def _write(self, writes: list[WritePlan]) -> None:
         if not self.dialect.transactional_ddl and any(write.retyped for write in writes):
             raise OutputError("A column's type would change, which this database cannot undo. Drop the table first.")
         with self._transaction():
@@ -141,7 +141,7 @@ class AlchemySink(Sink):
             for write in writes:
                 self._narrow(write.name, write)
 
-    def _fill(self, write: TableWrite) -> None:
+    def _fill(self, write: WritePlan) -> None:
         if write.action == "replace":
             self._backend.run(f"DELETE FROM {self._sql(write.name)} WHERE 1 = 1")
         self._insert(write.name, write)

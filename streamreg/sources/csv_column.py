@@ -12,7 +12,7 @@ from streamreg.sources import csv_spellings as spellings
 from streamreg.sources.csv_codes import Codes, has_fraction
 from streamreg.sources.csv_options import CsvOptions
 from streamreg.sources.csv_spellings import NOTHING, NUMBERS, TEXT, Spelling
-from streamreg.sources.source import RestartError, Wanted
+from streamreg.sources.source import RequiredColumns, RestartError
 from streamreg.sources.sql_uses import Uses, uses_of
 
 _SHOWN = 100  # cells that show what a column of text holds
@@ -32,7 +32,9 @@ class AmbiguousNaError(DataError):
 
 
 class CsvColumn:
-    def __init__(self, name: str, sample: pa.Array, options: CsvOptions, wanted: Wanted, is_quoted: bool) -> None:
+    def __init__(
+        self, name: str, sample: pa.Array, options: CsvOptions, wanted: RequiredColumns, is_quoted: bool
+    ) -> None:
         self.name, self._options, self._is_number = name, options, wanted.is_number(name)
         default = (*spellings.MISSING_WORDS, *spellings.MISSING_NUMBERS)
         self.missing_words = list(default if options.missing is None else options.missing)
@@ -187,25 +189,25 @@ class CsvColumn:
                 f"Give {' or '.join(ways)}."
             )
 
-    def read(self, cells: pa.Array, exact: bool, coded: bool, refuses_na: bool) -> pa.Array:
+    def read(self, cells: pa.Array, keep_type: bool, coded: bool, refuses_na: bool) -> pa.Array:
         if self.spelling is TEXT:
             return self._text(cells, coded, refuses_na)
         trimmed = self._trimmed(cells)
         if len(self.decimals) > 1 and not spellings.INTEGERS[0].accepts(trimmed) and self._leaves_doubt(cells):
             raise RestartError(f"The decimal mark of column {self.name!r} shows only late in the file.")
-        as_number = self.is_numeric and not exact
+        as_number = self.is_numeric and not keep_type
         spelling = next(each for each in self._spellings if each.decimal) if as_number else self.spelling
         try:
-            if self.is_numeric and exact and self._has_code(trimmed):
+            if self.is_numeric and keep_type and self._has_code(trimmed):
                 raise pa.ArrowInvalid("a leading zero")
             values = spelling.read(trimmed)
-            if exact and self._would_merge(trimmed):
+            if keep_type and self._would_merge(trimmed):
                 raise pa.ArrowInvalid("two codes for one number")
             return values
         except pa.ArrowInvalid:
             before = self._spellings
             self.learn(cells)
-        if self.spelling is TEXT and before[0] is not NOTHING and not exact:
+        if self.spelling is TEXT and before[0] is not NOTHING and not keep_type:
             self._spellings = before
             offender = _first_misfit(spelling, trimmed)
             if as_number:

@@ -17,7 +17,7 @@ from streamreg.sources.csv_column import AmbiguousNaError, CsvColumn
 from streamreg.sources.csv_layout import NUMBER, CsvLayout, find_layout
 from streamreg.sources.csv_options import CsvOptions
 from streamreg.sources.csv_spellings import NOTHING, TEXT
-from streamreg.sources.source import Batches, Request, RestartError, Source, Wanted, batch_of, first_line
+from streamreg.sources.source import Batches, Request, RequiredColumns, RestartError, Source, batch_of, first_line
 
 _BLOCK_BYTES = 1 << 20
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
@@ -34,7 +34,7 @@ class _Lessons:
 class CsvFiles(Source):
     cheap_to_read = False
 
-    def __init__(self, files: Sequence[str], options: CsvOptions, wanted: Wanted) -> None:
+    def __init__(self, files: Sequence[str], options: CsvOptions, wanted: RequiredColumns) -> None:
         self.files, self._options, self._wanted, self._lessons = tuple(files), options, wanted, _Lessons()
         self._first = layout = find_layout(files[0], options, [*wanted.names, *wanted.kinds])
         self._first_path = files[0]
@@ -122,7 +122,7 @@ class CsvFiles(Source):
         """One file can settle how all are read. Any may have the code that shows others not to be numbers."""
         columns = self._requested(request)
         if codes := [column.name for column in columns if column.may_be_codes and not self._is_whole]:
-            for part in self.parts(replace(request, columns=codes, exact=frozenset(codes))):
+            for part in self.parts(replace(request, columns=codes, keep_type=frozenset(codes))):
                 deque(part, maxlen=0)
         return ", ".join(f"{each.name}: {each.spelling.name} {sorted(each.decimals)}" for each in columns)
 
@@ -147,7 +147,7 @@ class CsvFiles(Source):
             column
             for column in columns
             if column.is_numeric
-            and column.name not in request.exact
+            and column.name not in request.keep_type
             and not column.needs_care
             and len(column.decimals) == 1
             and column.decimals == self._decimal_marks(columns)
@@ -170,7 +170,7 @@ class CsvFiles(Source):
                     if column not in direct:
                         refuses_na = self._is_used(column, request) and not bare_na
                         arrays[at] = column.read(
-                            arrays[at], column.name in request.exact, not request.ordered, refuses_na
+                            arrays[at], column.name in request.keep_type, not request.ordered, refuses_na
                         )
                 yield batch_of(arrays, request.columns)
         except AmbiguousNaError as error:

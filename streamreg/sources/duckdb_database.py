@@ -14,7 +14,7 @@ from streamreg.errors import SourceError
 from streamreg.formula.declared import with_order
 from streamreg.names import fold
 from streamreg.sources.dependencies import Dependencies, dependencies
-from streamreg.sources.source import Batches, Request, RestartError, Source, Wanted, first_line
+from streamreg.sources.source import Batches, Request, RequiredColumns, RestartError, Source, first_line
 from streamreg.sources.sql_table import Database, SqlTable, parenthesised
 from streamreg.sql.dialects import DUCKDB
 from streamreg.sql.expressions import SOURCE
@@ -186,7 +186,7 @@ class DuckDatabase(Database):
         where = f"table_name = {DUCKDB.text(table[-1])} AND {in_schema(table[:-1])}"
         return next((size for (size,) in self._rows(f"SELECT estimated_size FROM duckdb_tables() WHERE {where}")), None)
 
-    def describe(self, relation: str, table: TableName | None, wanted: Wanted) -> pa.Schema:
+    def describe(self, relation: str, table: TableName | None, wanted: RequiredColumns) -> pa.Schema:
         with duckdb_errors():
             return _schema_of(self.connection.sql(f"SELECT * FROM {relation} LIMIT 0"))
 

@@ -72,11 +72,11 @@ class Filtered(Source):
 
     def parts(self, request: Request) -> list[Batches]:
         if self._source.repeatable and self._source.cheap_to_read and not request.ordered:
-            tested = self._source.parts(replace(request, columns=self._tested, exact=frozenset(self._tested)))
+            tested = self._source.parts(replace(request, columns=self._tested, keep_type=frozenset(self._tested)))
             masked: Iterable[Masked] = map(self._tested_ahead, tested, self._source.parts(request))
         else:
             columns = list(dict.fromkeys([*request.columns, *self._tested]))
-            wider = replace(request, columns=columns, exact=request.exact.union(self._tested))
+            wider = replace(request, columns=columns, keep_type=request.keep_type.union(self._tested))
             masked = (self._tested_along(part, len(request.columns)) for part in self._source.parts(wider))
         return [_applied(part, request.accepts_mask) for part in masked]
 
@@ -106,7 +106,7 @@ class Filtered(Source):
             waiting = waiting[rest:]
 
     def selections(self, request: Request) -> dict[str, str]:
-        request = replace(request, columns=self._tested, exact=frozenset(self._tested), threads=1)
+        request = replace(request, columns=self._tested, keep_type=frozenset(self._tested), threads=1)
         owners: deque[str] = deque()  # of the batches that have been read and not yet tested
 
         def batches() -> Batches:

@@ -13,7 +13,7 @@ from streamreg.errors import DataError, SourceError, StreamregError
 from streamreg.sources.arrow_columns import is_ordered, plain_column, plain_field, with_pandas_categories
 from streamreg.sources.dependencies import Dependencies
 from streamreg.sources.pandas_types import has_labels
-from streamreg.sources.source import Batches, Request, Source, Wanted, batch_of, first_line
+from streamreg.sources.source import Batches, Request, RequiredColumns, Source, batch_of, first_line
 
 _PARTS_PER_THREAD = 8
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError)
@@ -26,12 +26,12 @@ def _spans(rows: int, request: Request) -> list[range]:
     return [starts[first : first + step] for first in range(0, max(len(starts), 1), step)]
 
 
-def _plain_schema(table: pa.Table, wanted: Wanted) -> pa.Schema:
+def _plain_schema(table: pa.Table, wanted: RequiredColumns) -> pa.Schema:
     pairs = zip(table.schema, table.columns, strict=True)
     return pa.schema([plain_field(field, column.chunks, wanted) for field, column in pairs])
 
 
-def _selected(batch: pa.RecordBatch, request: Request, wanted: Wanted) -> pa.RecordBatch:
+def _selected(batch: pa.RecordBatch, request: Request, wanted: RequiredColumns) -> pa.RecordBatch:
     batch = batch if batch.schema.names == request.columns else batch.select(request.columns)
     pairs = zip(batch.schema, batch.columns, strict=True)
     return batch_of([plain_column(field, column, wanted) for field, column in pairs], request.columns)
@@ -48,7 +48,7 @@ def _as_datetime(value: Any) -> Any:
 
 
 class ArrowTable(Source):
-    def __init__(self, table: pa.Table, wanted: Wanted) -> None:
+    def __init__(self, table: pa.Table, wanted: RequiredColumns) -> None:
         self._table, self._wanted, self.rows = table, wanted, table.num_rows
         self.schema, self.pandas_metadata = _plain_schema(table, wanted), table.schema.pandas_metadata
 
@@ -64,7 +64,7 @@ class ArrowTable(Source):
 class PandasFrame(Source):
     """Converted a slice at a time, and only the columns that are read."""
 
-    def __init__(self, frame: Any, wanted: Wanted) -> None:
+    def __init__(self, frame: Any, wanted: RequiredColumns) -> None:
         named = [name for name in frame.index.names if name is not None and name not in frame.columns]
         self._wanted, self.rows, self._length = wanted, len(frame), len(frame)
         self._columns = [self._typed(series) for _, series in (frame.reset_index(named) if named else frame).items()]
@@ -117,7 +117,7 @@ class PandasFrame(Source):
         series, field, _ = self._columns[position]
         try:
             # For plain floats, NaN can stay NaN, which spares a pass.
-            is_float = str(series.dtype).startswith("float") and field.name not in request.exact
+            is_float = str(series.dtype).startswith("float") and field.name not in request.keep_type
             array = pa.array(
                 series.iloc[span], field.type if series.dtype == object else None, from_pandas=not is_float
             )
@@ -163,7 +163,7 @@ class ArrowStream(Source):
         self,
         head: pa.Table,
         batches: Callable[[list[str]], Iterable[pa.RecordBatch]],
-        wanted: Wanted,
+        wanted: RequiredColumns,
         is_one_time: bool = False,
     ) -> None:
         self.schema, self.pandas_metadata = _plain_schema(head, wanted), head.schema.pandas_metadata
@@ -216,7 +216,7 @@ def _with_wide_timestamps(dataset: Any) -> Any:
     return ds.FileSystemDataset(again, pa.schema(fields, dataset.schema.metadata), reader, dataset.filesystem)
 
 
-def _dataset_source(dataset: Any, wanted: Wanted) -> ArrowStream:
+def _dataset_source(dataset: Any, wanted: RequiredColumns) -> ArrowStream:
     dataset = _with_wide_timestamps(dataset)
     stream = ArrowStream(
         _head(dataset.schema, dataset.to_batches), lambda columns: dataset.to_batches(columns=columns), wanted
@@ -228,7 +228,7 @@ def _dataset_source(dataset: Any, wanted: Wanted) -> ArrowStream:
     return stream
 
 
-def arrow_files(paths: Sequence[str], wanted: Wanted) -> Source:
+def arrow_files(paths: Sequence[str], wanted: RequiredColumns) -> Source:
     import pyarrow.dataset
 
     try:
@@ -240,7 +240,7 @@ def arrow_files(paths: Sequence[str], wanted: Wanted) -> Source:
         raise SourceError(f"Cannot read the Arrow files from {paths[0]} on: {first_line(error)}. Mend them.") from None
 
 
-def _dict_source(data: dict[Any, Any], wanted: Wanted) -> Source:
+def _dict_source(data: dict[Any, Any], wanted: RequiredColumns) -> Source:
     try:
         table = pa.table(data)
         for position, (field, values) in enumerate(zip(table.schema, data.values(), strict=True)):
@@ -251,7 +251,7 @@ def _dict_source(data: dict[Any, Any], wanted: Wanted) -> Source:
     return ArrowTable(table, wanted)
 
 
-def frame_source(data: Any, wanted: Wanted) -> Source | None:
+def frame_source(data: Any, wanted: RequiredColumns) -> Source | None:
     """None if `data` is no kind of frame."""
     package, kind = type(data).__module__.partition(".")[0], type(data).__name__
     if hasattr(data, "iloc") and hasattr(data, "columns"):

@@ -9,7 +9,7 @@ from streamreg.locations import Connection, DatabaseUrl, Frame, LocalPath, Locat
 from streamreg.sources.csv_options import CsvOptions
 from streamreg.sources.file_sets import Files, find_files
 from streamreg.sources.frames import arrow_files, frame_source
-from streamreg.sources.source import Source, Wanted
+from streamreg.sources.source import RequiredColumns, Source
 from streamreg.sources.sql_table import Database, SqlTable
 
 _QUERY_BATCH_ROWS = 1 << 16
@@ -29,7 +29,7 @@ class Selection:
             raise UsageError("Give table or query, not both.")
 
 
-def open_source(source: Any, selection: Selection, wanted: Wanted) -> Source:
+def open_source(source: Any, selection: Selection, wanted: RequiredColumns) -> Source:
     location: Location = locate(source)
     found = find_files(location.path) if isinstance(location, LocalPath) else location
     if selection.csv != CsvOptions() and not (isinstance(found, Files) and found.format == "csv"):
@@ -73,7 +73,7 @@ def _open_database(found: Files | DatabaseUrl | Connection) -> Database:
     return AlchemyDatabase(found.handle)
 
 
-def _open_rows(found: Files | Frame, selection: Selection, wanted: Wanted) -> Source:
+def _open_rows(found: Files | Frame, selection: Selection, wanted: RequiredColumns) -> Source:
     if selection.table:
         raise UsageError("table is for databases; this source is one table already. Leave it out.")
     if isinstance(found, Frame) and found.library in ("duckdb", "pyspark"):
@@ -103,7 +103,7 @@ def _open_lazy_frame(frame: Frame, selection: Selection) -> Source:
     return DuckRelation(frame.data, selection.where)
 
 
-def _without_engine(found: Files | Frame, selection: Selection, wanted: Wanted) -> Source:
+def _without_engine(found: Files | Frame, selection: Selection, wanted: RequiredColumns) -> Source:
     if isinstance(found, Frame):
         if (frame := frame_source(found.data, wanted)) is None:
             raise UsageError(

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from streamreg.arrays import texts, value_type
 from streamreg.errors import SourceError
-from streamreg.sources.source import Wanted
+from streamreg.sources.source import RequiredColumns
 
 LABELS = pa.dictionary(pa.int32(), pa.string())
 
@@ -21,7 +21,7 @@ def _extension(column: pa.Field) -> tuple[str, bytes]:
     return metadata.get(b"ARROW:extension:name", b"").decode(), metadata.get(b"ARROW:extension:metadata", b"")
 
 
-def has_labels(column: pa.Field, wanted: Wanted) -> bool:
+def has_labels(column: pa.Field, wanted: RequiredColumns) -> bool:
     return _extension(column)[0] in ("pandas.period", "pandas.interval") and not wanted.was_number(column.name)
 
 

@@ -15,7 +15,7 @@ from streamreg.names import Names
 from streamreg.sources import hive
 from streamreg.sources.arrow_columns import plain_column
 from streamreg.sources.parquet_schema import ParquetSchema, open_parquet
-from streamreg.sources.source import Batches, Request, RestartError, Source, Wanted, batch_of
+from streamreg.sources.source import Batches, Request, RequiredColumns, RestartError, Source, batch_of
 from streamreg.sources.sql_table import SqlTable
 from streamreg.sql.dialects import DUCKDB
 
@@ -27,7 +27,7 @@ _READ_BUFFER = 1 << 16  # pages are decoded while they are still in cache, and a
 class _Footers:
     """What is known of a set's columns. Of a large set, the first file is believed until another contradicts it."""
 
-    def __init__(self, files: Sequence[str], wanted: Wanted, partitioned: bool) -> None:
+    def __init__(self, files: Sequence[str], wanted: RequiredColumns, partitioned: bool) -> None:
         self._files, self._wanted, self._partitioned = files, wanted, partitioned
         self.needs_all = len(files) <= _FEW_FILES or wanted.everything
         self._known = ParquetSchema(files, len(files) if self.needs_all else 1, wanted, partitioned)
@@ -51,7 +51,7 @@ def _can_read_as_dictionary(footer: pq.FileMetaData, groups: range, names: list[
 
 
 class ParquetFiles(Source):
-    def __init__(self, files: Sequence[str], wanted: Wanted, partitioned: bool) -> None:
+    def __init__(self, files: Sequence[str], wanted: RequiredColumns, partitioned: bool) -> None:
         self.files, self._wanted = tuple(files), wanted
         self._footers = _Footers(self.files, wanted, partitioned)
         self._table: SqlTable | None = None

@@ -15,7 +15,7 @@ from streamreg.names import Names
 from streamreg.sources import hive
 from streamreg.sources.arrow_columns import is_ordered, pandas_types, plain_field, with_pandas_categories
 from streamreg.sources.pandas_types import has_labels
-from streamreg.sources.source import Wanted, first_line
+from streamreg.sources.source import RequiredColumns, first_line
 
 
 @contextmanager
@@ -59,7 +59,7 @@ def _first_values(path: str, name: str) -> Iterator[pa.Array]:
 class ParquetSchema:
     """It is made from the first `count` files. The folders' names of all the files count."""
 
-    def __init__(self, files: Sequence[str], count: int, wanted: Wanted, partitioned: bool) -> None:
+    def __init__(self, files: Sequence[str], count: int, wanted: RequiredColumns, partitioned: bool) -> None:
         self.is_complete, self._wanted = count >= len(files), wanted
         self.folders = {path: hive.folder_values(path) if partitioned else {} for path in files}
         self.conflicts: dict[str, str] = {}  # by column, the refusal of files that disagree on its type

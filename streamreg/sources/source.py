@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Wanted:
+class RequiredColumns:
     """What is known about the columns before the source is opened."""
 
     names: frozenset[str] = frozenset()
@@ -63,7 +63,7 @@ class Wanted:
 @dataclass(frozen=True)
 class Request:
     columns: list[str]
-    exact: frozenset[str]  # keep their type; any other number may arrive as float64
+    keep_type: frozenset[str]  # keep their type; any other number may arrive as float64
     batch_rows: int
     threads: int = 1
     ordered: bool = False  # one part, in the source's order, and every batch with the source's own types

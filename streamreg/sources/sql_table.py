@@ -10,7 +10,7 @@ import pyarrow as pa
 from streamreg.errors import DataError, SourceError
 from streamreg.names import Names, listing
 from streamreg.sources.dependencies import Dependencies, dependencies
-from streamreg.sources.source import Batches, Request, Source, Wanted
+from streamreg.sources.source import Batches, Request, RequiredColumns, Source
 from streamreg.sql.dialects import STANDARD, Dialect
 from streamreg.sql.expressions import SOURCE
 from streamreg.sql.table_names import TableName, quoted_name, split_name
@@ -33,7 +33,7 @@ class Database:
         """Tables and views, in the default schema if none is given."""
         raise NotImplementedError
 
-    def describe(self, relation: str, table: TableName | None, wanted: Wanted) -> pa.Schema:
+    def describe(self, relation: str, table: TableName | None, wanted: RequiredColumns) -> pa.Schema:
         raise NotImplementedError
 
     def read(self, table: "SqlTable", request: Request) -> list[Batches]:
@@ -113,13 +113,13 @@ class SqlTable(Source):
         table: str | None = None,
         query: str | None = None,
         where: str | None = None,
-        wanted: Wanted | None = None,
+        wanted: RequiredColumns | None = None,
     ) -> None:
         self.database, self.files = database, database.files
         self.name = None if query else resolve_table(database, table)
         self.user_query, self.where = query, where
         self._granted = database.readable_columns(self.name) if self.name else None
-        self.schema = database.describe(self.relation, self.name, wanted or Wanted())
+        self.schema = database.describe(self.relation, self.name, wanted or RequiredColumns())
         self.rows = database.estimate_rows(self.name) if self.name and not where else None
         self.is_stored = bool(self.name and database.is_stored(self.name))
         self.repeatable = self.is_stored and database.has_snapshot and not where
@@ -158,7 +158,9 @@ class SqlTable(Source):
         schema, database = table[:-1], self.database
         if (found := Names(database.table_names(schema), "table").find(table[-1])) is None:
             return None
-        return SqlTable(database, quoted_name(STANDARD, (*schema, found)), wanted=Wanted(everything=False)).schema.names
+        return SqlTable(
+            database, quoted_name(STANDARD, (*schema, found)), wanted=RequiredColumns(everything=False)
+        ).schema.names
 
     def guessed(self) -> list[str]:
         return [field.name for field in self.schema if b"guessed" in (field.metadata or {})]

@@ -15,7 +15,7 @@ from streamreg.sources.backends import backend_for
 from streamreg.sources.backends.common import Backend, run
 from streamreg.sources.driver_types import MisfitError
 from streamreg.sources.engines import driver_errors
-from streamreg.sources.source import Batches, Request, RestartError, Wanted, batch_of
+from streamreg.sources.source import Batches, Request, RequiredColumns, RestartError, batch_of
 from streamreg.sources.sql_table import Database, SqlTable, UnsummableError
 from streamreg.sql.table_names import TableName, find_table
 
@@ -72,7 +72,7 @@ class AlchemyDatabase(Database):
         with self._reading() as backend:
             return backend.identity()
 
-    def describe(self, relation: str, table: TableName | None, wanted: Wanted) -> pa.Schema:
+    def describe(self, relation: str, table: TableName | None, wanted: RequiredColumns) -> pa.Schema:
         with self._reading() as backend:
             self.has_snapshot = self.has_snapshot and backend.has_snapshot(table)
             return backend.describe(relation, table, wanted)
@@ -80,10 +80,10 @@ class AlchemyDatabase(Database):
     def read(self, table: SqlTable, request: Request) -> list[Batches]:
         fields = [table.schema.field(table.schema.names.index(name)) for name in request.columns]
         sql = table.select(
-            [self._backend.fetch_sql(each, each.name in request.exact) for each in fields], request.limit
+            [self._backend.fetch_sql(each, each.name in request.keep_type) for each in fields], request.limit
         )
         types = [
-            pa.float64() if kind_of(field.type).is_number and field.name not in request.exact else field.type
+            pa.float64() if kind_of(field.type).is_number and field.name not in request.keep_type else field.type
             for field in fields
         ]
 
@@ -105,10 +105,10 @@ class AlchemyDatabase(Database):
 
     @staticmethod
     def _refitted(table: SqlTable, field: pa.Field, value: Any, request: Request) -> Exception:
-        if field.name not in request.exact and kind_of(field.type).is_number:
+        if field.name not in request.keep_type and kind_of(field.type).is_number:
             return TextAsNumberError(field.name, value)
         wider = driver_types.widened(field, value)
-        if wider is None or (field.name not in request.exact and wider.type == pa.string()):
+        if wider is None or (field.name not in request.keep_type and wider.type == pa.string()):
             return DataError(
                 f"Column {field.name!r} has the value {value!r}, which is no {field.type}. "
                 "Correct it, or leave it out with `where`."

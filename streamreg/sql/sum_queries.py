@@ -34,7 +34,7 @@ class SumQueries:
     groups: list[Expr]
     shift: Sequence[float]
     discrete: tuple[int, ...] = ()
-    careful: bool = True  # filter incomplete rows, rather than only find out that there are some
+    filter_nulls: bool = True  # filter incomplete rows, rather than only find out that there are some
     shift_by_group: bool = False
     checksum: str | None = None  # `row_checksum`, where two queries might see different rows
 
@@ -82,7 +82,7 @@ class SumQueries:
         return self._aggregate(keys, inner, outputs, *self._complete())
 
     def _complete(self) -> list[str | None]:
-        return [f"NOT {self._incomplete}", self._counts_somewhere] if self.careful else []
+        return [f"NOT {self._incomplete}", self._counts_somewhere] if self.filter_nulls else []
 
     def _weights(self) -> dict[str, str]:
         named = {"w": self.design.weights, "f": self.design.frequency}
@@ -106,9 +106,9 @@ class SumQueries:
             yield ("count",), "SUM(f)", []
         if "w" in weights:
             yield ("log_weight",), f"SUM({'f * ' * ('f' in weights)}{self.compiler.call('log', 'w')})", []
-        if not self.careful and self.continuous:
+        if not self.filter_nulls and self.continuous:
             yield ("complete",), self._count(" + ".join(f"z{atom}" for atom in self.continuous)), self.continuous
-        for atom in self.continuous if self.careful else ():
+        for atom in self.continuous if self.filter_nulls else ():
             (first, *more) = design.atoms[atom]
             if more or not isinstance(first, Column) or not self.compiler.kind(first.name).is_number:
                 yield ("defined", atom), self._count(f"z{atom}"), [atom]
@@ -129,7 +129,7 @@ class SumQueries:
             if product := " * ".join([*factors, *(f"z{atom}" for atom in used)]):
                 wanted.append((("product", a, b), f"SUM({product})", used))
         room = (self.compiler.dialect.select_limit - len(self.cell_keys) - 4) // (3 if self.shift_by_group else 1)
-        is_only_query = len(wanted) <= room and not (self.careful or self.design.spec.is_robust)
+        is_only_query = len(wanted) <= room and not (self.filter_nulls or self.design.spec.is_robust)
         starts = range(0, max(len(wanted), 1), room)
         return [self._products(wanted[first : first + room], weights, is_only_query) for first in starts]
 

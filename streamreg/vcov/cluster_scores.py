@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from streamreg.arrays import Array, raw_values, take, to_arrow
 from streamreg.execution.spool import Spool
-from streamreg.models.model_matrix import Located
+from streamreg.models.model_matrix import ModelMatrix
 from streamreg.moments.accumulate import grown
 from streamreg.moments.hashing import buckets, hash_rows
 from streamreg.moments.levels import Keys
@@ -101,8 +101,8 @@ class Scores:
         for share in range(count):
             yield self._summed(dealt.read(share, count))
 
-    def totals(self) -> Iterator[tuple[list[pa.Array], Located]]:
+    def totals(self) -> Iterator[tuple[list[pa.Array], ModelMatrix]]:
         """The clusters' keys, and their summed scores as rows."""
         for batch in self._shares():
             if batch.num_rows:
-                yield batch.columns[: self.key_count], Located(batch.num_rows, self._entries(batch))
+                yield batch.columns[: self.key_count], ModelMatrix(batch.num_rows, self._entries(batch))

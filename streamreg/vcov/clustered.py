@@ -14,7 +14,7 @@ from streamreg.execution.scan import Scan
 from streamreg.formula.design import Design
 from streamreg.formula.key_check import accented, check_spellings
 from streamreg.models.model import Model
-from streamreg.models.model_matrix import Locator
+from streamreg.models.model_matrix import ModelMatrixBuilder
 from streamreg.moments.hashing import hash_rows
 from streamreg.moments.layout import KeySet, union
 from streamreg.moments.rows import Rows
@@ -49,11 +49,11 @@ def _maybe_nested(model: Model) -> list[tuple[int, KeySet]]:
 
 
 class _ClusterReducer:
-    def __init__(self, locator: Locator) -> None:
-        self._locator, model = locator, locator.model
+    def __init__(self, builder: ModelMatrixBuilder) -> None:
+        self._builder, model = builder, builder.model
         clusters = model.design.clusters
         self._ways = clusters if len(clusters) == 1 else [*clusters, union(*clusters)]
-        self._tables = [ScoreTable(len(way) + bool(model.moments.groups), locator.width) for way in self._ways]
+        self._tables = [ScoreTable(len(way) + bool(model.moments.groups), builder.width) for way in self._ways]
         self._pairs = _maybe_nested(model)
         self._spans = [
             np.array([[2**64 - 1], [0]], np.uint64).repeat(len(model.effects[at].weight), axis=1)
@@ -63,19 +63,19 @@ class _ClusterReducer:
     def add(self, rows: Rows, is_summed: bool = False) -> None:
         if not len(rows):
             return
-        located = self._locator.locate(rows, centred=is_summed)
+        x = self._builder.locate(rows, centred=is_summed)
         score = None
         if not is_summed:
-            score, weight = self._locator.residual(rows, located)[0], rows.weight
+            score, weight = self._builder.residual(rows, x)[0], rows.weight
             score = score if weight is None else score * weight
-        group = [] if located.group is None else [to_arrow(located.group)]
+        group = [] if x.group is None else [to_arrow(x.group)]
         for table, way in zip(self._tables, self._ways, strict=True):
-            table.add([*group, *(rows.keys[key] for key in way)], located.entries, score)
+            table.add([*group, *(rows.keys[key] for key in way)], x.entries, score)
         hashes = {way: hash_rows([rows.keys[key] for key in way], len(rows)) for way in {way for _, way in self._pairs}}
         for (effect, way), span in zip(self._pairs, self._spans, strict=True):
-            assert located.levels is not None
-            np.minimum.at(span[0], located.levels[effect], hashes[way])
-            np.maximum.at(span[1], located.levels[effect], hashes[way])
+            assert x.levels is not None
+            np.minimum.at(span[0], x.levels[effect], hashes[way])
+            np.maximum.at(span[1], x.levels[effect], hashes[way])
 
     def finish(self) -> _ClusterSums:
         return _ClusterSums([table.finish() for table in self._tables], self._spans)
@@ -87,7 +87,7 @@ def _parameters(model: Model, spans: list[Array]) -> Array:
     nested = [np.full(size, _is_plainly_nested(design, keys)) for keys in design.effects]
     for (at, _), span in zip(_maybe_nested(model), spans, strict=True):
         nested[at] |= np.bincount(model.effects[at].group, span[0] != span[1], size) == 0
-    everything = model.moments.tally[COUNT] - model.figures["df_resid"]
+    everything = model.moments.row_counts[COUNT] - model.figures["df_resid"]
     counted = sum(
         ~within * (np.bincount(effect.group, minlength=size) - 1)
         for within, effect in zip(nested, model.effects, strict=True)
@@ -99,7 +99,7 @@ def clustered_meat(scan: Scan, model: Model, equation: Equation, plan: InDatabas
     """The meat, and the least number of clusters."""
     basis, start = (
         equation.basis,
-        partial(_ClusterReducer, Locator(model, with_instruments=True, first_stage=equation.residual)),
+        partial(_ClusterReducer, ModelMatrixBuilder(model, with_instruments=True, first_stage=equation.residual)),
     )
     if plan is None:
         sums = scan.reduce(start, _ClusterSums.merge)
@@ -113,13 +113,13 @@ def clustered_meat(scan: Scan, model: Model, equation: Equation, plan: InDatabas
     spellings: dict[int, list[str]] = {key: [] for key in union(*model.design.clusters)}
     for sign, way, scores in zip((1, 1, -1), [*model.design.clusters, ()], sums.ways, strict=False):
         part, count = np.zeros_like(meat), np.zeros(size)
-        for keys, located in scores.totals():
+        for keys, x in scores.totals():
             for key, values in zip(way[::-1], keys[::-1], strict=False):
                 spellings[key] += accented(values)
-            located.group = raw_values(keys[0]) if model.moments.groups else None
-            group = np.zeros(located.size, np.int64) if located.group is None else located.group
+            x.group = raw_values(keys[0]) if model.moments.groups else None
+            group = np.zeros(x.size, np.int64) if x.group is None else x.group
             count += np.bincount(group, minlength=size)
-            whitened = np.concatenate([block for _, block in located.times(basis)])
+            whitened = np.concatenate([block for _, block in x.times(basis)])
             part += outer_sums(whitened, whitened, group, size)
         meat += part * np.where(count > 1, sign * count / (count - 1), np.nan)[:, None, None]
         least = np.minimum(least, count)
@@ -130,6 +130,6 @@ def clustered_meat(scan: Scan, model: Model, equation: Equation, plan: InDatabas
             "There is only one cluster, so clustered errors are undefined. "
             "Cluster on another column, or use vcov='HC1'."
         )
-    rows = model.moments.tally[COUNT]
+    rows = model.moments.row_counts[COUNT]
     parameters = _parameters(model, sums.spans) + model.figures["df_resid"] - equation.df_resid
     return meat * ((rows - 1) / (rows - parameters))[:, None, None], least

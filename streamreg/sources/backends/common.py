@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from streamreg.formula.kinds import Kind, kind_of
 from streamreg.sources import driver_types
-from streamreg.sources.source import Wanted
+from streamreg.sources.source import RequiredColumns
 from streamreg.sql.dialects import Dialect
 from streamreg.sql.expressions import SOURCE
 from streamreg.sql.table_names import TableName
@@ -109,7 +109,7 @@ class Backend:
         url = self.connection.engine.url
         return (url.host, url.port, url.database, url.username) if url.host or url.database else None
 
-    def describe(self, relation: str, table: TableName | None, wanted: Wanted) -> pa.Schema:
+    def describe(self, relation: str, table: TableName | None, wanted: RequiredColumns) -> pa.Schema:
         """Take the types from the first rows of the columns that are wanted, since a warehouse bills each column."""
         names = [each[0] for each in self._first_rows("*", relation, 0)[0]]
         sampled = [name for name in names if wanted.includes(name)] or names[:1]
@@ -137,10 +137,10 @@ class Backend:
         result = self.connection.execute(sa.select(listed).select_from(rows).limit(count))
         return result.cursor.description, list(result)
 
-    def fetch_sql(self, field: pa.Field, exact: bool) -> str:
+    def fetch_sql(self, field: pa.Field, keep_type: bool) -> str:
         """Write the SQL that fetches a column with nothing lost on the wire."""
         sql, kind = self._column(field.name), kind_of(field.type)
-        if self.declares_types and (kind == Kind.SINGLE or (kind.is_number and not exact)):
+        if self.declares_types and (kind == Kind.SINGLE or (kind.is_number and not keep_type)):
             return self.dialect.to_double(sql)
         if b"as_text" in (field.metadata or {}) and self.dialect.tested:
             return self.dialect.exact_text.format(sql)

@@ -13,7 +13,7 @@ from streamreg.formula.kinds import Kind
 from streamreg.sources import driver_types
 from streamreg.sources.backends.common import Backend
 from streamreg.sources.driver_types import WHOLE_DECIMAL
-from streamreg.sources.source import Wanted
+from streamreg.sources.source import RequiredColumns
 from streamreg.sql.table_names import TableName, quoted_name
 
 _BIT = 16
@@ -93,7 +93,7 @@ class MySql(Backend):
         shown = self.run(f"SHOW COLUMNS FROM {quoted_name(self.dialect, table)}").all() if table else []
         return {name: kind.decode() if isinstance(kind, bytes) else kind for name, kind, *_ in shown}
 
-    def describe(self, relation: str, table: TableName | None, wanted: Wanted) -> pa.Schema:
+    def describe(self, relation: str, table: TableName | None, wanted: RequiredColumns) -> pa.Schema:
         description, declared = self._first_rows("*", relation, 0)[0], self.declared_types(table)
         binary = self._binary_columns(relation, [each[0] for each in description if each[1] not in _TYPES])
         fields = []

@@ -12,7 +12,7 @@ from streamreg.formula.kinds import Kind
 from streamreg.sources import driver_types
 from streamreg.sources.backends import adbc
 from streamreg.sources.backends.common import Backend
-from streamreg.sources.source import Wanted
+from streamreg.sources.source import RequiredColumns
 from streamreg.sql.table_names import TableName, quoted_name
 
 _TYPES = {
@@ -82,7 +82,7 @@ class PostgreSql(Backend):
         sql = "SELECT current_database(), current_setting('search_path'), current_setting('port')"
         return [*(super().identity() or ()), *self.run(sql).one()]
 
-    def describe(self, relation: str, table: TableName | None, wanted: Wanted) -> pa.Schema:
+    def describe(self, relation: str, table: TableName | None, wanted: RequiredColumns) -> pa.Schema:
         fields = []
         for entry in map(tuple, self.run(f"SELECT * FROM {relation} LIMIT 0").cursor.description):
             if entry[1] in _TYPES:
