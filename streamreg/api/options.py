@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, TypedDict, TypeVar
 
 from streamreg.atomic_files import refuse_if_input
+from streamreg.attempts import attempts
 from streamreg.errors import UsageError
 from streamreg.execution.scan import Scan, required_columns
 from streamreg.execution.settings import ExecutionSettings
@@ -14,7 +15,6 @@ from streamreg.formula.design import Design
 from streamreg.formula.spec import Spec
 from streamreg.sources.csv_options import CsvOptions
 from streamreg.sources.open_source import Selection, open_source
-from streamreg.sources.source import restarting
 
 Result = TypeVar("Result")
 
@@ -92,4 +92,7 @@ def scanning(
     with closing(open_source(source, reading.selection, wanted)) as opened:
         if output is not None:
             refuse_if_input(output, opened.files)
-        return restarting(lambda: task(Scan.of(opened, spec, reading.execution, version_1 is not None)))
+        for attempt in attempts():
+            with attempt:
+                result = task(Scan.of(opened, spec, reading.execution, version_1 is not None))
+    return result

@@ -10,6 +10,7 @@ from typing import Any, Unpack
 import pyarrow as pa
 
 from streamreg.api.options import ReadKeywords, ReadOptions
+from streamreg.attempts import RestartError, attempts
 from streamreg.errors import SourceError, StreamregWarning, UsageError
 from streamreg.execution.progress import Progress
 from streamreg.execution.spool import Spool
@@ -23,7 +24,7 @@ from streamreg.names import Names
 from streamreg.postestimation.prediction import PredictionColumns, PredictOptions, Predictor
 from streamreg.results.fit import Fitted, model_of
 from streamreg.sources.open_source import open_source
-from streamreg.sources.source import Batches, Request, RequiredColumns, RestartError, Source, restarting
+from streamreg.sources.source import Request, RequiredColumns, Source
 
 
 def open_for(scoring: PredictOptions, source: Any, reading: ReadOptions, with_index: bool = False) -> Source:
@@ -95,16 +96,13 @@ def predictions(
     """Return the schema and the batches. If it `is_users` to read them, they may stop at any point."""
     execution = reading.execution
     scoring.bound(kinds_of(source.schema))  # a missing column is refused before the types are settled
-
-    def start() -> tuple[_Scorer, Request, Batches]:
-        source.settle_types(execution.rows_for(len(source.schema)))
-        scorer, columns = _prepared(scoring, source, keep)
-        request = Request(
-            columns, frozenset(columns), execution.rows_for(len(columns)), execution.workers, ordered=True
-        )
-        return scorer, request, source.parts(request)[0]
-
-    scorer, request, part = restarting(start)
+    for attempt in attempts():
+        with attempt:
+            source.settle_types(execution.rows_for(len(source.schema)))
+            scorer, columns = _prepared(scoring, source, keep)
+            batch_rows = execution.rows_for(len(columns))
+            request = Request(columns, frozenset(columns), batch_rows, execution.workers, ordered=True)
+            part = source.parts(request)[0]
 
     def batches() -> Generator[pa.RecordBatch, None, None]:
         unscored = 0

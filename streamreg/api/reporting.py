@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from streamreg.api.options import ReadKeywords, ReadOptions
 from streamreg.atomic_files import check_writable, refuse_if_input, replacing
+from streamreg.attempts import attempts
 from streamreg.diagnostics.findings import examine
 from streamreg.diagnostics.outcome import Diagnostics, require_matplotlib
 from streamreg.errors import OutputError, UsageError
@@ -14,7 +15,6 @@ from streamreg.execution.scan import Scan, required_columns
 from streamreg.locations import report_path
 from streamreg.results.fit import Fitted, history_of, model_of
 from streamreg.sources.open_source import open_source
-from streamreg.sources.source import restarting
 
 
 def _diagnosed(fit: Fitted, source: Any, reading: ReadOptions, output: str | None = None) -> Diagnostics:
@@ -23,11 +23,10 @@ def _diagnosed(fit: Fitted, source: Any, reading: ReadOptions, output: str | Non
     with closing(open_source(source, reading.selection, wanted)) as opened:
         if output is not None:
             refuse_if_input(output, opened.files)
-        return Diagnostics(
-            restarting(
-                lambda: examine(Scan.for_design(opened, model.design, reading.execution), model, history_of(fit))
-            )
-        )
+        for attempt in attempts():
+            with attempt:
+                findings = examine(Scan.for_design(opened, model.design, reading.execution), model, history_of(fit))
+    return Diagnostics(findings)
 
 
 def diagnose(fit: Fitted, source: Any, **options: Unpack[ReadKeywords]) -> Diagnostics:

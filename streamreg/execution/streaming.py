@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
+from streamreg.attempts import RestartError
 from streamreg.errors import SourceError
 from streamreg.execution.progress import Progress
 from streamreg.execution.settings import ExecutionSettings
@@ -18,7 +19,7 @@ from streamreg.execution.spool import Spooled
 from streamreg.execution.threads import coalesced, share_out
 from streamreg.moments.hashing import checksum
 from streamreg.moments.rows import Rows
-from streamreg.sources.source import Batches, Request, RestartError, Source
+from streamreg.sources.source import Batches, Request, Source
 
 Result = TypeVar("Result")
 Result_co = TypeVar("Result_co", covariant=True)

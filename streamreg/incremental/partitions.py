@@ -1,7 +1,6 @@
 """Finds which files or partitions have changed, and reads those."""
 
 import os
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.arrays import texts, to_arrow
-from streamreg.errors import SourceError, UsageError
+from streamreg.errors import UsageError
 from streamreg.estimators import least_squares as linear
 from streamreg.execution.in_database import BoundTable
 from streamreg.execution.planner import plan
@@ -24,8 +23,6 @@ from streamreg.moments.sums import Moments
 from streamreg.postestimation.history import history_layout, rows_by_unit
 from streamreg.sources.source import Batches, Request, Source
 from streamreg.sources.sql_table import SqlTable
-
-_FOOTER_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -56,20 +53,6 @@ class _LabelledFiles(Source):
         return [labelled(path, part) for path, source in sources if source for part in source.parts(alone)]
 
 
-def _file_fingerprint(path: str) -> str:
-    try:
-        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-        try:
-            status = os.fstat(descriptor)
-            os.lseek(descriptor, max(0, status.st_size - _FOOTER_BYTES), os.SEEK_SET)
-            footer = zlib.crc32(os.read(descriptor, _FOOTER_BYTES))
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        raise SourceError(f"Cannot read {path}: {error.strerror}. Run again when the files are at rest.") from None
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{footer}"
-
-
 def _measured(scan: Scan) -> Moments:
     """Statistics by unit. A part of the data may lack rows, or the reference level, without that being an error."""
     design = scan.design
@@ -85,19 +68,16 @@ def _measured(scan: Scan) -> Moments:
 
 
 def survey_files(scan: Scan, stored: dict[Any, str | None]) -> ChangeSet:
-    """A condition may read the clock or other data, so which rows pass it is part of a file's fingerprint."""
     # Taken before reading, so that a file that changes meanwhile is read again next time.
     source, request = scan.source, scan.request()
-    selections = source.selections(request)
+    before = source.fingerprints(request)
     names = {path: os.path.abspath(path) for path in source.files}
-    fingerprints: dict[Any, str | None] = {
-        name: _file_fingerprint(name) + selections.get(path, "") for path, name in names.items()
-    }
+    fingerprints: dict[Any, str | None] = {name: before[path] for path, name in names.items()}
     stale = tuple(path for path, name in names.items() if stored.get(name) != fingerprints[name])
     if not stale or (read := source.of_files(stale)) is None:
         return ChangeSet(fingerprints, None)
     fresh = _measured(replace(scan.over(_LabelledFiles(source, stale)), groups=[None, *scan.groups]))
-    fingerprints |= {names[path]: None for path, now in read.selections(request).items() if now != selections[path]}
+    fingerprints |= {names[path]: None for path, now in read.fingerprints(request).items() if now != before[path]}
     return ChangeSet(fingerprints, fresh)
 
 

@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from streamreg.attempts import RestartError
 from streamreg.errors import DataError, SourceError
 from streamreg.names import Names, fold, listing
 from streamreg.sources.csv_column import AmbiguousNaError, CsvColumn
 from streamreg.sources.csv_layout import NUMBER, CsvLayout, find_layout
 from streamreg.sources.csv_options import CsvOptions
 from streamreg.sources.csv_spellings import NOTHING, TEXT
-from streamreg.sources.source import Batches, Request, RequiredColumns, RestartError, Source, batch_of, first_line
+from streamreg.sources.source import Batches, Request, RequiredColumns, Source, batch_of, first_line
 
 _BLOCK_BYTES = 1 << 20
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")

@@ -10,11 +10,12 @@ from typing import Any, cast
 import duckdb
 import pyarrow as pa
 
+from streamreg.attempts import RestartError
 from streamreg.errors import SourceError
 from streamreg.formula.declared import with_order
 from streamreg.names import fold
 from streamreg.sources.dependencies import Dependencies, dependencies
-from streamreg.sources.source import Batches, Request, RequiredColumns, RestartError, Source, first_line
+from streamreg.sources.source import Batches, Request, RequiredColumns, Source, first_line
 from streamreg.sources.sql_table import Database, SqlTable, parenthesised
 from streamreg.sql.dialects import DUCKDB
 from streamreg.sql.expressions import SOURCE

@@ -105,7 +105,9 @@ class Filtered(Source):
             yield batch.slice(skipped), waiting[:rest]
             waiting = waiting[rest:]
 
-    def selections(self, request: Request) -> dict[str, str]:
+    def fingerprints(self, request: Request) -> dict[str, str]:
+        """A condition may read the clock or other data, so which rows pass it is part of a file's fingerprint."""
+        of_files = self._source.fingerprints(request)
         request = replace(request, columns=self._tested, keep_type=frozenset(self._tested), threads=1)
         owners: deque[str] = deque()  # of the batches that have been read and not yet tested
 
@@ -122,7 +124,7 @@ class Filtered(Source):
             for mask in np.split(self._passing(run) if ends[-1] else np.zeros(0, bool), ends[:-1]):
                 path = owners.popleft()
                 digests[path] = zlib.crc32(mask.tobytes(), digests[path])
-        return {path: f":{digest}" for path, digest in digests.items()}
+        return {path: f"{of_files[path]}:{digest}" for path, digest in digests.items()}
 
     def reading(self, request: Request) -> str:
         columns = list(dict.fromkeys([*request.columns, *self._tested]))
@@ -136,9 +138,7 @@ class Filtered(Source):
 
     def as_sql(self) -> SqlTable | None:
         table = self._source.as_sql()
-        if table is not None:
-            table.where, table.repeatable = self._where, False
-        return table
+        return None if table is None else table.with_where(self._where)
 
     def of_files(self, files: tuple[str, ...]) -> Source | None:
         subset = self._source.of_files(files)

@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamreg.arrays import is_text, texts, value_type
+from streamreg.attempts import RestartError
 from streamreg.errors import SourceError
 from streamreg.names import Names
 from streamreg.sources import hive
 from streamreg.sources.arrow_columns import plain_column
 from streamreg.sources.parquet_schema import ParquetSchema, open_parquet
-from streamreg.sources.source import Batches, Request, RequiredColumns, RestartError, Source, batch_of
+from streamreg.sources.source import Batches, Request, RequiredColumns, Source, batch_of
 from streamreg.sources.sql_table import SqlTable
 from streamreg.sql.dialects import DUCKDB
 

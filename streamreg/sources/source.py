@@ -1,13 +1,16 @@
 """What a source is: a schema, and parts that yield Arrow batches."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from streamreg.attempts import attempts
 from streamreg.errors import SourceError
 from streamreg.formula.kinds import Kind
 from streamreg.names import fold
@@ -18,7 +21,7 @@ if TYPE_CHECKING:
     from streamreg.sources.sql_table import SqlTable
 
 Batches = Iterator[pa.RecordBatch]
-Result = TypeVar("Result")
+_FOOTER_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -71,18 +74,6 @@ class Request:
     limit: int | None = None  # only the first rows are wanted; a source may give more
 
 
-class RestartError(SourceError):
-    """The rows did not fit what the source had assumed. It has learnt from that, and the read must start again."""
-
-
-def restarting(attempt: Callable[[], Result]) -> Result:
-    while True:
-        try:
-            return attempt()
-        except RestartError:
-            continue
-
-
 class Source:
     schema: pa.Schema
     rows: int | None = None  # an estimate, for the progress bar
@@ -121,9 +112,9 @@ class Source:
         """For a set of files, the rows of these."""
         return None
 
-    def selections(self, request: Request) -> dict[str, str]:
-        """For a set of files under a condition, return a digest of which rows of each file pass it now."""
-        return {}
+    def fingerprints(self, request: Request) -> dict[str, str]:
+        """For a set of files, return a text for each that differs if its rows may have changed."""
+        return {path: _file_fingerprint(path) for path in self.files}
 
     def reading(self, request: Request) -> str:
         """Describe what decides the columns' values, and would not show in a fingerprint of the stored rows."""
@@ -149,14 +140,26 @@ class Source:
 
     def settle_types(self, batch_rows: int) -> None:
         """Read the guessed columns through, so that the schema is final."""
+        for attempt in attempts():
+            with attempt:
+                guessed = self.guessed()
+                request = Request(guessed, frozenset(guessed), batch_rows, ordered=True)
+                for part in self.parts(request) if guessed else ():
+                    deque(part, maxlen=0)
 
-        def attempt() -> None:
-            if guessed := self.guessed():
-                for part in self.parts(Request(guessed, frozenset(guessed), batch_rows, ordered=True)):
-                    for _ in part:
-                        pass
 
-        restarting(attempt)
+def _file_fingerprint(path: str) -> str:
+    try:
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            status = os.fstat(descriptor)
+            os.lseek(descriptor, max(0, status.st_size - _FOOTER_BYTES), os.SEEK_SET)
+            footer = zlib.crc32(os.read(descriptor, _FOOTER_BYTES))
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise SourceError(f"Cannot read {path}: {error.strerror}. Run again when the files are at rest.") from None
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{footer}"
 
 
 def runs_of(batches: Iterable[pa.RecordBatch], least_rows: int) -> Iterator[list[pa.RecordBatch]]:

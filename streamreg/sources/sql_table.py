@@ -1,5 +1,6 @@
 """A table or query in a database, as a source."""
 
+import copy
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -126,6 +127,25 @@ class SqlTable(Source):
         self.cheap_to_read = database.dialect.name == "duckdb"
         self.hides_files = self.cheap_to_read and not self.repeatable
         self.restriction: str | None = None  # a condition of streamreg's own, in terms of the alias
+        self._whole: SqlTable | None = None  # of which this is a restriction
+
+    def with_where(self, where: str) -> "SqlTable":
+        """Return the rows that pass a user's condition, from a table that has none yet."""
+        table = copy.copy(self)
+        table.where, table.repeatable = where, False
+        return table
+
+    def restrict(self, condition: str) -> "SqlTable":
+        """Return the rows that pass a condition of streamreg's own, in place of any earlier one."""
+        table = copy.copy(self)
+        table.restriction, table._whole = condition, self._whole or self
+        return table
+
+    def widen(self, field: pa.Field) -> None:
+        """Learn a column's type from a value that did not fit the guessed one."""
+        self.schema = self.schema.set(self.schema.names.index(field.name), field)
+        if self._whole is not None:
+            self._whole.widen(field)
 
     @property
     def relation(self) -> str:

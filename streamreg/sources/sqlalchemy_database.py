@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
+from streamreg.attempts import RestartError
 from streamreg.errors import DataError
 from streamreg.formula.kinds import kind_of
 from streamreg.formula.text_check import TextAsNumberError
@@ -15,7 +16,7 @@ from streamreg.sources.backends import backend_for
 from streamreg.sources.backends.common import Backend, run
 from streamreg.sources.driver_types import MisfitError
 from streamreg.sources.engines import driver_errors
-from streamreg.sources.source import Batches, Request, RequiredColumns, RestartError, batch_of
+from streamreg.sources.source import Batches, Request, RequiredColumns, batch_of
 from streamreg.sources.sql_table import Database, SqlTable, UnsummableError
 from streamreg.sql.table_names import TableName, find_table
 
@@ -113,7 +114,7 @@ class AlchemyDatabase(Database):
                 f"Column {field.name!r} has the value {value!r}, which is no {field.type}. "
                 "Correct it, or leave it out with `where`."
             )
-        table.schema = table.schema.set(table.schema.names.index(field.name), wider)
+        table.widen(wider)
         return RestartError(
             f"Column {field.name!r} has the value {value!r}, which is no {field.type}. Cast it in a `query`."
         )
