@@ -14,7 +14,7 @@ from streamreg.attempts import RestartError, attempts
 from streamreg.errors import SourceError, StreamregWarning, UsageError
 from streamreg.execution.progress import Progress
 from streamreg.execution.spool import Spool
-from streamreg.execution.threads import coalesced, in_order, in_rounds
+from streamreg.execution.threads import coalesce, in_order, in_rounds
 from streamreg.formula.declared import order_of, with_order
 from streamreg.formula.expr import column_names
 from streamreg.formula.kinds import kinds_of
@@ -109,7 +109,7 @@ def predictions(
         with Progress(execution.progress, "predicting", source.rows) as progress:
             try:
                 for batch in (in_rounds if is_users else in_order)(
-                    scorer, coalesced(part, 0 if execution.batch_rows else request.batch_rows // 4), request.threads
+                    scorer, coalesce(part, 0 if execution.batch_rows else request.batch_rows // 4), request.threads
                 ):
                     unscored += batch.column(scorer.kept).null_count
                     progress.advance(batch.num_rows)

@@ -61,9 +61,9 @@ def examine(scan: Scan, model: Model, history: History | None) -> Findings:
     if history is not None:
         scan = windowed_scan(scan, history)
     elif model.design.spec.partition:
-        scan = scan.viewed(lambda rows: rows.regrouped(lambda groups, _: groups[1:]))
+        scan = scan.viewed(lambda rows: rows.regroup(lambda groups, _: groups[1:]))
     elif model.design.fold_key:
-        scan = scan.viewed(lambda rows: rows.regrouped(lambda *_: []))
+        scan = scan.viewed(lambda rows: rows.regroup(lambda *_: []))
     return replace(scan, design=with_raw_inputs(scan.design)).with_same_rows(partial(_make_passes, model, history))
 
 

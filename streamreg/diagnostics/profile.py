@@ -78,7 +78,7 @@ class Profiler:
         self._skipped += found.skipped
         atoms = list(rows.atoms)[: self._accumulator.layout.atom_count]
         atoms[self._maker.model.design.response_atom] = squares
-        self._accumulator.add(replace(rows.regrouped(lambda *_: []), atoms=atoms, precision=None))
+        self._accumulator.add(replace(rows.regroup(lambda *_: []), atoms=atoms, precision=None))
         if not len(rows):
             return
         count = np.ones(len(rows)) if rows.frequency is None else rows.frequency

@@ -10,8 +10,8 @@ import pyarrow as pa
 from streamreg.arrays import Array, raw_values, take, to_arrow
 from streamreg.execution.scan import Scan
 from streamreg.execution.spool import Spool
-from streamreg.execution.threads import coalesced
-from streamreg.moments.accumulate import MomentAccumulator, grown
+from streamreg.execution.threads import coalesce
+from streamreg.moments.accumulate import MomentAccumulator, grow
 from streamreg.moments.layout import KeySet
 from streamreg.moments.levels import Lookup
 from streamreg.moments.rows import Rows
@@ -60,7 +60,7 @@ class _Reducer:
         if not len(rows):
             return
         for at, keys in enumerate(self._effects if rows.precision is not None else ()):
-            self._counts[at] = grown(self._counts[at], int(cells[keys].max()) + 1)
+            self._counts[at] = grow(self._counts[at], int(cells[keys].max()) + 1)
             np.add.at(self._counts[at], cells[keys], 1.0 if rows.frequency is None else rows.frequency)
         if len(self._effects) > 1:
             columns = {str(at): cells[keys].astype(np.int32) for at, keys in enumerate(self._effects)}
@@ -93,7 +93,7 @@ class EffectScan:
     def of(cls, scan: Scan) -> "EffectScan":
         effects = scan.design.effects
         gathered = scan.reduce(partial(_Reducer, scan.accumulators(exact=False), effects), _Gathered.merge)
-        moments = gathered.moments.sorted(scan.design.group_orders)
+        moments = gathered.moments.sort(scan.design.group_orders)
         lookups = [Lookup(level_keys(moments, keys)) for keys in effects]
         counts = [np.zeros(moments.tables[keys].cells.shape[1]) for keys in effects]
 
@@ -114,20 +114,20 @@ class EffectScan:
                     yield pa.RecordBatch.from_arrays([*levels, *batch.columns[len(levels) :]], schema=batch.schema)
 
         rows = max(_EDGE_ROWS, 4 * max(map(len, counts)))
-        return cls(moments, counts, Spool(coalesced(renumbered(), rows), EDGE_BYTES))
+        return cls(moments, counts, Spool(coalesce(renumbered(), rows), EDGE_BYTES))
 
     def singleton_levels(self) -> list[Array]:
         """The levels that are left with no rows once singletons have been dropped again and again."""
-        dead = [count == 1 for count in self.counts]
-        while len(dead) > 1 and any(each.any() for each in dead):
-            left = [np.zeros(len(each)) for each in dead]
+        singletons = [count == 1 for count in self.counts]
+        while len(singletons) > 1 and any(each.any() for each in singletons):
+            left = [np.zeros(len(each)) for each in singletons]
             for batch in self.edges.read():
-                levels = list(map(raw_values, batch.columns[: len(dead)]))
-                alive = ~np.any([each.take(level) for each, level in zip(dead, levels, strict=True)], axis=0)
+                levels = list(map(raw_values, batch.columns[: len(singletons)]))
+                alive = ~np.any([each.take(level) for each, level in zip(singletons, levels, strict=True)], axis=0)
                 rows = alive * raw_values(batch["frequency"]) if "frequency" in batch.schema.names else alive
                 for count, level in zip(left, levels, strict=True):
                     count += np.bincount(level, rows, len(count))
-            dead = [count <= 1 for count in left]
+            singletons = [count <= 1 for count in left]
             if not any((count == 1).any() for count in left):
                 break
-        return dead
+        return singletons

@@ -64,7 +64,7 @@ def check_keys(design: Design, moments: Moments) -> None:
 def solved(design: Design, moments: Moments, threads: int = 1, center: Array | None = None) -> Solved:
     require_rows(design, moments)
     check_keys(design, moments)
-    moments = moments.sorted(design.group_orders)
+    moments = moments.sort(design.group_orders)
     system = NormalEquations.of(Columns.of(design, moments), moments, center)
     slabs = list(system.slabs())
     parts = in_order(lambda groups: estimate_system(system, groups), slabs, threads if len(slabs) > 1 else 1)

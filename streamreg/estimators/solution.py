@@ -92,7 +92,7 @@ def _estimate(
     relations = _relations(solution, active, weight, count)
     if not columns.design.has_instruments:
         return Estimates(
-            solution.coef, solution.root, solution.kept[:, :-1], relations, solution.ss_error, error_growth
+            solution.coef, solution.xtx_inv_factor, solution.kept[:, :-1], relations, solution.ss_error, error_growth
         )
 
     roles = columns.per_column([block.role for block in columns.design.blocks])
@@ -101,7 +101,7 @@ def _estimate(
     # The regressors and the response in an orthonormal basis of the instruments' span.
     cross = gram[:, :, outer[:, None], exogenous[:-1]]
     unit = dd.power_above(np.sqrt(np.abs(diagonal(gram[0]))))[:, exogenous[:-1]][:, None, :]
-    projected = dd.inner(cross[0] / unit, first.root.mT * unit, cross[1] / unit)[0]
+    projected = dd.inner(cross[0] / unit, first.xtx_inv_factor.mT * unit, cross[1] / unit)[0]
     second = solve(dd.inner(projected, projected), active[:, outer], rounding.columns(outer))
     residual = np.zeros((len(active), len(roles), 1))
     residual[:, outer, 0] = second.basis[:, :, -1]
@@ -117,16 +117,16 @@ def _estimate(
     ss_error = np.maximum(dd.congruence(gram, residual)[0, :, 0, 0], 0)
 
     whitening = np.zeros((len(active), len(roles) - 1, len(excluded)))
-    whitening[:, exogenous[:-1]] = first.root
+    whitening[:, exogenous[:-1]] = first.xtx_inv_factor
     stage_residuals = np.eye(len(roles) - 1)[:, endogenous] - whitening @ projected[:, endogenous].mT
     return Estimates(
         second.coef,
-        second.root,
+        second.xtx_inv_factor,
         second.kept[:, :-1],
         relations,
         ss_error,
         error_growth,
-        score_basis=whitening @ (projected[:, :-1].mT @ second.root),
+        score_basis=whitening @ (projected[:, :-1].mT @ second.xtx_inv_factor),
         first_stage=first_stage,
         instrument_basis=whitening[:, :, excluded],
         stage_coef=projected[:, endogenous][:, :, excluded],

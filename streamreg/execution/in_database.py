@@ -252,7 +252,7 @@ class InDatabase:
         accumulator.add_sums(
             keys[:width],
             [by_key.get(key) for key in range(len(design.keys))],
-            pairs.moved(dd.lift(sums), shift),
+            pairs.shift(dd.lift(sums), shift),
             float64_squares,
             row_counts,
         )

@@ -15,7 +15,7 @@ from streamreg import __version__
 from streamreg.errors import SourceError, StreamregError
 from streamreg.execution.progress import Progress
 from streamreg.execution.streaming import Executor
-from streamreg.execution.threads import coalesced, one_blas_thread
+from streamreg.execution.threads import coalesce, one_blas_thread
 from streamreg.sources.source import Batches, Request, Source
 from streamreg.sources.spark_frame import SparkFrame, spark_errors
 
@@ -104,7 +104,7 @@ class SparkExecutor(Executor):
 
             def counted() -> Batches:
                 nonlocal rows
-                for batch in coalesced(batches, least_rows):
+                for batch in coalesce(batches, least_rows):
                     rows += batch.num_rows
                     yield batch
 

@@ -16,7 +16,7 @@ from streamreg.errors import SourceError
 from streamreg.execution.progress import Progress
 from streamreg.execution.settings import ExecutionSettings
 from streamreg.execution.spool import Spooled
-from streamreg.execution.threads import coalesced, share_out
+from streamreg.execution.threads import coalesce, share_out
 from streamreg.moments.hashing import checksum
 from streamreg.moments.rows import Rows
 from streamreg.sources.source import Batches, Request, Source
@@ -136,7 +136,7 @@ class Executor:
         least_rows = 0 if self.options.batch_rows else request.batch_rows // 4
 
         def counted(batches: Batches) -> Batches:
-            for batch in coalesced(batches, least_rows):
+            for batch in coalesce(batches, least_rows):
                 progress.advance(batch.num_rows)
                 yield batch
 

@@ -39,7 +39,7 @@ def one_blas_thread() -> Iterator[None]:
             _blas_users.pop().restore_original_limits()
 
 
-def coalesced(batches: Iterable[pa.RecordBatch], least_rows: int) -> Batches:
+def coalesce(batches: Iterable[pa.RecordBatch], least_rows: int) -> Batches:
     """Joins small batches, which would each cost as much Python as a large one."""
     return map(_joined, runs_of(batches, least_rows))
 

@@ -81,7 +81,7 @@ def windowed_scan(scan: Scan, history: History) -> Scan:
     def view(rows: Rows) -> Rows:
         if wanted is not None:
             rows = rows.in_groups(lambda groups, _: wanted.find(groups[0]) >= 0)
-        return rows.regrouped(lambda groups, _: groups[1:])
+        return rows.regroup(lambda groups, _: groups[1:])
 
     return scan.viewed(view, scan.groups[1:])
 

@@ -80,7 +80,7 @@ class NormalEquations:
     @classmethod
     def of(cls, columns: Columns, moments: Moments, center: Array | None = None) -> "NormalEquations":
         center = centers(columns.design, moments) if center is None else center
-        return cls(columns, moments.moved(-center), center)
+        return cls(columns, moments.shift(-center), center)
 
     def slabs(self) -> Iterator[slice]:
         """Runs of groups that are small enough to solve in cache."""

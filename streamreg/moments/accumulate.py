@@ -23,7 +23,7 @@ _SMALL_INPUT_ATOMS = 64
 _PLAIN_RUN = 1 << 18  # rows between moves of float64 sums into double-double
 
 
-def grown(array: Array, size: int, axis: int = -1) -> Array:
+def grow(array: Array, size: int, axis: int = -1) -> Array:
     """The array with room for `size` entries on one axis."""
     shape = list(array.shape)
     if size <= shape[axis]:
@@ -53,7 +53,7 @@ class _Table:
 
     def reserve(self, size: int) -> None:
         self.size = size
-        self.products, self.float64_squares = grown(self.products, size), grown(self.float64_squares, size)
+        self.products, self.float64_squares = grow(self.products, size), grow(self.float64_squares, size)
 
     def add_cells(self, cells: Array, products: Array, float64_squares: Array) -> None:
         """Add to distinct cells."""
@@ -61,7 +61,7 @@ class _Table:
         self.float64_squares[:, cells] += float64_squares
 
     def reserve_plain(self, rows: int) -> Array:
-        self.plain = grown(self.plain, self.size, axis=0)
+        self.plain = grow(self.plain, self.size, axis=0)
         self.plain_rows += rows
         return self.plain
 
@@ -85,7 +85,7 @@ class _Table:
             span = slice(start, min(start + step, used))
             plain = self.plain[span].T
             self.float64_squares[:, span] += plain[self.pairs.squares] * rounding_growth(plain[0] * share)
-            fresh, kept = self.pairs.moved(dd.lift(plain), shift[:, span]), self.products[..., span]
+            fresh, kept = self.pairs.shift(dd.lift(plain), shift[:, span]), self.products[..., span]
             kept[:] = dd.add(kept, fresh) if kept.any() else fresh
         self.plain, self.plain_rows = self.plain[:0].copy(), 0
 
@@ -182,8 +182,8 @@ class MomentAccumulator:
     def _reserve_groups(self) -> None:
         size = len(self.groups)
         self._base.reserve(size)
-        self._row_counts, self._shift = grown(self._row_counts, size), grown(self._shift, size, axis=0)
-        self._has_shift = grown(self._has_shift, size)
+        self._row_counts, self._shift = grow(self._row_counts, size), grow(self._shift, size, axis=0)
+        self._has_shift = grow(self._has_shift, size)
 
     def _locate(
         self, groups: list[pa.Array], keys: list[pa.Array], size: int
@@ -241,7 +241,7 @@ class MomentAccumulator:
             any_exact = True
             # After a bad run the next is likely bad too, so the attempt in float64 is skipped.
             self._ill_conditioned = not exact and not is_well_conditioned(gram[0], recentred=True)
-        self._base.add_cells(groups, pairs.moved(products, shifts), float64_squares)
+        self._base.add_cells(groups, pairs.shift(products, shifts), float64_squares)
         return any_exact
 
     def _scatter_exact(self, atoms: Atoms, weight: Array | None, cells: dict[KeySet, Array]) -> None:

@@ -74,7 +74,7 @@ class Pairs:
     def has(self, a: Array, b: Array) -> bool:
         return bool(np.isin(np.minimum(a, b) * self.atom_count + np.maximum(a, b), self.flat).all())
 
-    def moved(self, sums: Array, shift: Array) -> Array:
+    def shift(self, sums: Array, shift: Array) -> Array:
         """From sums (2, pairs, cells) of the atoms, those of the atoms plus `shift` (atoms, cells or 1)."""
         if not shift.any() or len(self) == 1:
             return sums

@@ -61,7 +61,7 @@ class Rows:
         groups = [take(group, index) for group in self.dropped.groups]
         return replace(rows, dropped=Dropped(groups, self.dropped.counts[:, index]))
 
-    def regrouped(self, change: Callable[[list[pa.Array], int], list[pa.Array]]) -> "Rows":
+    def regroup(self, change: Callable[[list[pa.Array], int], list[pa.Array]]) -> "Rows":
         dropped = self.dropped and Dropped(
             change(self.dropped.groups, self.dropped.counts.shape[1]), self.dropped.counts
         )

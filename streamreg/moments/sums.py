@@ -54,19 +54,19 @@ class Moments:
         groups = [take(column, index) for column in self.groups]
         return Moments(self.layout, groups, self.levels, tables, self.row_counts[:, index])
 
-    def sorted(self, declared: Sequence[Sequence[str]] = ()) -> "Moments":
+    def sort(self, declared: Sequence[Sequence[str]] = ()) -> "Moments":
         order = sort_order(self.groups, declared) if len(self) > 1 else np.arange(len(self))
         return self if (order[1:] > order[:-1]).all() else self.select(order)
 
-    def pooled(self, keep: slice) -> "Moments":
+    def pool(self, keep: slice) -> "Moments":
         """Merge the groups that agree on the group columns in `keep`, and forget the other columns."""
         return merge([replace(self, groups=self.groups[keep])])
 
-    def labelled(self, label: pa.Array) -> "Moments":
+    def add_label(self, label: pa.Array) -> "Moments":
         """With one more group column in front, which holds this one value."""
         return replace(self, groups=[take(label, np.zeros(len(self), np.int64)), *self.groups])
 
-    def projected(self, layout: Layout, atoms: Array, keys: list[int], inputs: Array) -> "Moments | None":
+    def project(self, layout: Layout, atoms: Array, keys: list[int], inputs: Array) -> "Moments | None":
         """The statistics of a smaller model, given where its atoms, keys and inputs are in this one; None if it
         needs sums that were not made."""
         tables = {}
@@ -88,12 +88,12 @@ class Moments:
         levels = {key: self.levels[keys[key]] for key in layout.keys}
         return Moments(layout, self.groups, levels, tables, self.row_counts[[*range(MISSING), *(MISSING + inputs)]])
 
-    def moved(self, shift: Array) -> "Moments":
+    def shift(self, shift: Array) -> "Moments":
         """The sums of the atoms plus `shift` (atoms, groups)."""
         if not shift.any():
             return self
         tables = {
-            keys: replace(sums, products=self.layout.tables[keys].moved(sums.products, shift[:, sums.cells[0]]))
+            keys: replace(sums, products=self.layout.tables[keys].shift(sums.products, shift[:, sums.cells[0]]))
             for keys, sums in self.tables.items()
         }
         return replace(self, tables=tables)

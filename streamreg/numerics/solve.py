@@ -52,7 +52,7 @@ class Factorization:
         return np.maximum(self.pivots[:, -1], 0)
 
     @property
-    def root(self) -> Array:
+    def xtx_inv_factor(self) -> Array:
         """R with R R' the inverse of X'X, and zeros for the columns that are not kept."""
         scale = np.where(self.kept, self.pivots, np.inf)[:, None, :-1] ** -0.5
         return self.basis[:, :-1, :-1] * scale

@@ -1,4 +1,4 @@
-"""Covariances as roots: V = root diag(signs) root'. Unlike V, a root keeps its digits when X is ill-conditioned."""
+"""Covariances as factors: V = factor diag(signs) factor'. Unlike V, a factor keeps its digits when X is ill-conditioned."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from streamreg.numerics.solve import diagonal
 _RANK_FLOOR = 1e-13
 
 
-def signed_root(matrices: Array) -> tuple[Array, Array]:
+def signed_factor(matrices: Array) -> tuple[Array, Array]:
     """For symmetric matrices that may be singular or, as with two-way clusters, indefinite."""
     unit = np.sqrt(np.abs(diagonal(matrices)))
     scale = 1 / np.where(unit > 0, unit, 1)
@@ -18,34 +18,34 @@ def signed_root(matrices: Array) -> tuple[Array, Array]:
     return vectors * np.sqrt(np.abs(values))[:, None, :] * unit[:, :, None], np.where(values < 0, -1.0, 1.0)
 
 
-def variances(root: Array, signs: Array) -> Array:
-    return np.einsum("gij,gij,gj->gi", root, root, signs)
+def variances(factor: Array, signs: Array) -> Array:
+    return np.einsum("gij,gij,gj->gi", factor, factor, signs)
 
 
-def covariance(root: Array, signs: Array) -> Array:
-    return (root * signs[:, None, :]) @ root.mT
+def covariance(factor: Array, signs: Array) -> Array:
+    return (factor * signs[:, None, :]) @ factor.mT
 
 
-def clipped_root(root: Array, signs: Array) -> Array:
-    """The root of V with its negative eigenvalues set to zero (Cameron, Gelbach and Miller)."""
+def clip_eigenvalues(factor: Array, signs: Array) -> Array:
+    """The factor of V with its negative eigenvalues set to zero (Cameron, Gelbach and Miller)."""
     # With the largest variances first, LAPACK also finds the small eigenvalues of a badly scaled matrix.
-    order = np.argsort(-np.abs(variances(root, signs)), axis=1)[:, :, None]
-    values, vectors = np.linalg.eigh(covariance(np.take_along_axis(root, order, axis=1), signs))
+    order = np.argsort(-np.abs(variances(factor, signs)), axis=1)[:, :, None]
+    values, vectors = np.linalg.eigh(covariance(np.take_along_axis(factor, order, axis=1), signs))
     clipped = (
         np.take_along_axis(vectors, np.argsort(order, axis=1), axis=1) * np.sqrt(np.maximum(values, 0))[:, None, :]
     )
-    return clipped * root.any(axis=2, keepdims=True)
+    return clipped * factor.any(axis=2, keepdims=True)
 
 
-def wald(values: Array, root: Array, signs: Array, tested: Array) -> Array:
-    """values' V^-1 values over the tested entries, where `root` has a row for each. NaN where V is singular."""
+def wald(values: Array, factor: Array, signs: Array, tested: Array) -> Array:
+    """values' V^-1 values over the tested entries, where `factor` has a row for each. NaN where V is singular."""
     stack, count = values.shape
     if not count:
         return np.full(stack, np.nan)
-    norms = np.linalg.norm(root, axis=2)
+    norms = np.linalg.norm(factor, axis=2)
     tested_norms = np.where(tested, np.where(norms > 0, norms, 1), np.inf)
     # Each entry that is not tested gets a direction of its own, and the value 0.
-    padded = np.concatenate([root / tested_norms[:, :, None], np.eye(count) * ~tested[:, :, None]], axis=2)
+    padded = np.concatenate([factor / tested_norms[:, :, None], np.eye(count) * ~tested[:, :, None]], axis=2)
     q, t = np.linalg.qr(np.nan_to_num(padded).mT)
     singular = (np.abs(diagonal(t)) < 1e-12).any(axis=1)
     t[singular] = np.eye(count)

@@ -44,7 +44,7 @@ def _in_folds(count: int, seed: int, rows: Rows) -> Rows:
 def cross_validate(scan: Scan, count: int, seed: int, penalty: Penalty | None) -> Validated:
     design = scan.design
     by_fold = streamed(scan.viewed(partial(_in_folds, count, seed), [None])).moments
-    model = from_moments(design, by_fold.pooled(slice(0)))
+    model = from_moments(design, by_fold.pool(slice(0)))
     by_fold = by_fold.select(np.flatnonzero(by_fold.row_counts[COUNT]))
     sizes = by_fold.row_counts[COUNT]
     if len(by_fold) < count:

@@ -90,13 +90,13 @@ class History:
 
     def _between(self, first: int, stop: int) -> Moments:
         position = self._ordered[1]
-        return self.moments.select(np.flatnonzero((position >= first) & (position < stop))).pooled(
+        return self.moments.select(np.flatnonzero((position >= first) & (position < stop))).pool(
             slice(self.leading, None)
         )
 
     def current(self) -> Moments:
         if self.window is None:
-            return self.moments.pooled(slice(self.leading, None))
+            return self.moments.pool(slice(self.leading, None))
         return self._between(len(self.partitions) - self.window, len(self.partitions))
 
     def over_time(self, window: int | None) -> tuple[pa.Array, list[Moments]]:
@@ -119,7 +119,7 @@ def on_one_reference(current: Model, series: Sequence[Moments]) -> Model:
     lacks that level, its terms that depend on the reference are not kept.
     """
     design = current.design
-    moments = merge([each.labelled(to_arrow(np.array([at]))) for at, each in enumerate(series)]).sorted(
+    moments = merge([each.add_label(to_arrow(np.array([at]))) for at, each in enumerate(series)]).sort(
         design.group_orders
     )
     columns = Columns.of(design.with_references({}), moments)

@@ -20,7 +20,7 @@ def submodel(model: Model, formula: str) -> Model:
     atoms = {frozenset(atom): at for at, atom in enumerate(whole.atoms)}
     moments = None
     if all(frozenset(atom) in atoms for atom in design.atoms) and set(design.keys) <= set(whole.keys):
-        moments = model.moments.projected(
+        moments = model.moments.project(
             design.layout,
             np.array([atoms[frozenset(atom)] for atom in design.atoms]),
             [whole.keys.index(key) for key in design.keys],

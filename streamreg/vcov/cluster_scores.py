@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamreg.arrays import Array, raw_values, take, to_arrow
 from streamreg.execution.spool import Spool
 from streamreg.models.model_matrix import ModelMatrix
-from streamreg.moments.accumulate import grown
+from streamreg.moments.accumulate import grow
 from streamreg.moments.hashing import buckets, hash_rows
 from streamreg.moments.levels import Keys
 from streamreg.numerics.codes import positions_by
@@ -36,7 +36,7 @@ class ScoreTable:
         self, keys: list[pa.Array], entries: Sequence[tuple[Array | int, Array]], factor: Array | None = None
     ) -> None:
         cluster = self._keys.encode(keys, len(keys[0]))
-        self._sums = grown(self._sums, len(self._keys), axis=0)
+        self._sums = grow(self._sums, len(self._keys), axis=0)
         if entries and len(entries) == self._width:
             add_rows([(self._sums, cluster)], lambda span: np.array([values[span] for _, values in entries]), factor)
         else:

@@ -9,7 +9,7 @@ from streamreg.estimators.least_squares import Solved, wald_f
 from streamreg.execution.in_database import InDatabase
 from streamreg.execution.scan import Scan
 from streamreg.models.model import VANISHING, Model
-from streamreg.numerics.vcov_factors import clipped_root, signed_root, wald
+from streamreg.numerics.vcov_factors import clip_eigenvalues, signed_factor, wald
 from streamreg.vcov.clustered import clustered_meat
 from streamreg.vcov.equation import Equation
 from streamreg.vcov.heteroskedastic import heteroskedastic_meat
@@ -31,7 +31,9 @@ def _first_stage_f(scan: Scan, model: Model, result: Solved, plan: InDatabase | 
         else:
             meat = heteroskedastic_meat(scan, model, equation, plan, result.needed_exact_sums)[0]
         meat = np.nan_to_num(meat / sigma[:, None, None] ** 2, posinf=0, neginf=0)
-        statistic = wald(stages.stage_coef[:, column] / sigma[:, None], *signed_root(meat), tested) / tested.sum(axis=1)
+        statistic = wald(stages.stage_coef[:, column] / sigma[:, None], *signed_factor(meat), tested) / tested.sum(
+            axis=1
+        )
         # An instrument that the clusters determine leaves no variance to test it with.
         smallest = np.linalg.eigvalsh(meat + np.eye(tested.shape[1]) * ~tested[:, None, :])[:, 0]
         statistic = np.where(sigma == 0, np.inf, np.where(smallest < VANISHING**2, np.nan, statistic))
@@ -58,10 +60,10 @@ def with_robust_errors(scan: Scan, model: Model, result: Solved, plan: InDatabas
     defined = np.isfinite(meat).all(axis=(1, 2)) & (model.figures["df_resid"] > 0)
     # With no more clusters than parameters that set them apart, every cluster's scores sum to zero.
     defined &= ~(np.abs(meat).max(axis=(1, 2)) < (VANISHING * model.sigma) ** 2)
-    half, signs = signed_root(np.where(defined[:, None, None], meat, 0))
+    half, signs = signed_factor(np.where(defined[:, None, None], meat, 0))
     root = model.bread @ half
     if (indefinite := (signs < 0).any(axis=1)).any():
-        root[indefinite] = model.uncentred(clipped_root(model.uncentred(root), signs), -1)[indefinite]
+        root[indefinite] = model.uncentred(clip_eigenvalues(model.uncentred(root), signs), -1)[indefinite]
     root[~defined] = np.nan
     model = replace(model, root=root, signs=np.abs(signs), unknown=None if unknown is None else model.bread @ unknown)
     return model.with_figures(f_statistic=wald_f(model), repaired=indefinite.astype(float))
