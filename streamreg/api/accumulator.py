@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from streamreg.checks import name_tuple
 from streamreg.errors import DataError, UsageError
 from streamreg.estimators.least_squares import from_moments
 from streamreg.execution.scan import Scan
 from streamreg.execution.settings import ExecutionSettings
 from streamreg.formula.design import Design
-from streamreg.formula.spec import Spec, name_tuple
+from streamreg.formula.spec import Spec
 from streamreg.moments.accumulate import MomentAccumulator
 from streamreg.moments.rows import Dropped
 from streamreg.moments.sums import COUNT, DROPPED, MISSING, Moments, merge

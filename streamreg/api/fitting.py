@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from streamreg.api.options import FitOptions, ReadOptions, scanning, spec_of
+from streamreg.checks import require_count
 from streamreg.errors import UsageError
 from streamreg.estimators.estimate import fit_model
 from streamreg.execution.planner import plan
 from streamreg.execution.scan import Scan
-from streamreg.execution.settings import require_count
 from streamreg.locations import model_path
 from streamreg.persist import format_v2 as saved
 from streamreg.postestimation import cross_validation as validation

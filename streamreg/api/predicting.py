@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from streamreg.api.options import ReadKeywords, ReadOptions
 from streamreg.attempts import RestartError, attempts
+from streamreg.checks import name_tuple
 from streamreg.errors import SourceError, StreamregWarning, UsageError
 from streamreg.execution.progress import Progress
 from streamreg.execution.spool import Spool
@@ -18,7 +19,6 @@ from streamreg.execution.threads import coalesce, in_order, in_rounds
 from streamreg.formula.declared import order_of, with_order
 from streamreg.formula.expr import column_names
 from streamreg.formula.kinds import kinds_of
-from streamreg.formula.spec import name_tuple
 from streamreg.locations import holds_connection, locate
 from streamreg.names import Names
 from streamreg.postestimation.prediction import PredictionColumns, PredictOptions, Predictor

@@ -8,9 +8,9 @@ from typing import Any, Literal, Unpack
 
 from streamreg.api.options import FitOptions, ReadOptions, scanning, spec_of
 from streamreg.atomic_files import check_writable
+from streamreg.checks import require_count
 from streamreg.errors import ModelFileError, UsageError
 from streamreg.execution.scan import Scan
-from streamreg.execution.settings import require_count
 from streamreg.formula.design import Design
 from streamreg.formula.keys import split_keys
 from streamreg.formula.spec import Spec

@@ -15,11 +15,11 @@ from streamreg.api.output_guard import Target, guard_file, guard_table
 from streamreg.api.predicting import bound_to, open_for, predictions, require_local
 from streamreg.arrays import take, texts
 from streamreg.atomic_files import check_writable
+from streamreg.checks import choice, name_tuple
 from streamreg.errors import UsageError
 from streamreg.execution.spool import Spool
 from streamreg.formula.expr import column_names
 from streamreg.formula.kinds import Kind
-from streamreg.formula.spec import choice, name_tuple
 from streamreg.locations import LocalPath, locate
 from streamreg.postestimation.prediction import PredictOptions, required_inputs
 from streamreg.postestimation.scoring_sql import scoring_select

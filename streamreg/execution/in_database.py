@@ -15,9 +15,9 @@ from streamreg.execution.scan import Scan
 from streamreg.execution.streaming import RowsDifferError
 from streamreg.formula.evaluate import bad_weight, out_of_range, undefined
 from streamreg.formula.expr import COMPARISONS, Call, Column, Expr, label
-from streamreg.formula.functions import DATE_PARTS, DAY
 from streamreg.formula.kinds import kind_of
 from streamreg.formula.text_check import TextAsNumberError
+from streamreg.formula.transforms.dates import DATE_PARTS, DAY
 from streamreg.formula.values import as_float
 from streamreg.moments.accumulate import MomentAccumulator, rounding_growth
 from streamreg.moments.hashing import hash_rows

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from streamreg.errors import UsageError
-from streamreg.formula.spec import choice
+from streamreg.checks import choice, require_count
 
 STRATEGIES = ("auto", "stream", "sql")
 _BATCH_VALUES = 7 << 17
@@ -57,8 +56,3 @@ class ExecutionSettings:
     def rows_for(self, columns: int) -> int:
         """Long enough to hide Python's share, short enough to stay in cache, and always taller than wide."""
         return self.batch_rows or min(1 << 17, max(1 << 13, _BATCH_VALUES // columns // 1024 * 1024))
-
-
-def require_count(option: str, value: int | None, least: int = 1) -> None:
-    if value is not None and (isinstance(value, bool) or not hasattr(value, "__index__") or value < least):
-        raise UsageError(f"{option} must be a whole number, {least} or more; got {value!r}.")

@@ -6,14 +6,14 @@ from datetime import datetime
 from streamreg.errors import DataError, FormulaError, UsageError
 from streamreg.formula.declared import Declared
 from streamreg.formula.design import INTERCEPT, Atom, Block, Design, Part, Role
-from streamreg.formula.expr import COMPARISONS, Call, Column, Expr, Literal, label, text
-from streamreg.formula.functions import DATE_PARTS, DAY, YES, time_zone
+from streamreg.formula.expr import COMPARISONS, YES, Call, Column, Expr, Literal, label, text
 from streamreg.formula.keys import PAIR
 from streamreg.formula.kinds import Kind
 from streamreg.formula.parse import Factor, Node, parse_option
 from streamreg.formula.spec import Spec
 from streamreg.formula.terms import ABSENT, CONTRASTS, Expander, codings
 from streamreg.formula.text_check import TextAsNumberError
+from streamreg.formula.transforms.dates import DATE_PARTS, DAY, time_zone
 from streamreg.moments.layout import KeySet
 from streamreg.names import Names, split_list
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from streamreg.formula.functions import YES
-
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 PRECEDENCE = {**dict.fromkeys(COMPARISONS, 1), "+": 2, "-": 2, "*": 3, "/": 3, "neg": 4, "**": 5}
 _ATOMIC = 6
+YES = "is_yes"  # the call that reads a response of text as 1 and 0
+YES_WORDS, NO_WORDS = ("yes", "y", "true", "t"), ("no", "n", "false", "f")
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Literal:
 
 @dataclass(frozen=True)
 class Call:
-    """A function or an operator, by its name in `functions.FUNCTIONS`."""
+    """A function or an operator, by its name in `transforms.TRANSFORMS`."""
 
     name: str
     args: tuple["Expr", ...]
@@ -54,7 +54,8 @@ def text(expr: Expr, at_least: int = 0) -> str:
         return expr.text
     rank = PRECEDENCE.get(expr.name, _ATOMIC)
     if rank == _ATOMIC:
-        return f"{expr.name}({text(expr.args[0])})"
+        written_args = filter(None, map(text, expr.args))  # a time zone was not written by the user, and has no text
+        return f"{expr.name}({', '.join(written_args)})"
     if expr.name == "neg":
         written = f"-{text(expr.args[0], rank)}"
     else:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from streamreg import limits
 from streamreg.errors import FormulaError
 from streamreg.formula.expr import COMPARISONS, PRECEDENCE, Call, Column, Expr, Literal, column_names
-from streamreg.formula.functions import NAMED
+from streamreg.formula.transforms import TRANSFORMS
+from streamreg.formula.transforms.dates import DATE_PARTS
 from streamreg.secrets import redact
 
 _TOKEN = re.compile(
@@ -31,6 +32,9 @@ _FOREIGN_FUNCTIONS = {
     "offset": "Give it as the option `offset`.",
     "ln": "The natural logarithm is log().",
 }
+_ARITIES = {name: each.arity for name, each in TRANSFORMS.items() if name not in PRECEDENCE} | dict.fromkeys(
+    DATE_PARTS, 1
+)
 _TREE_DEPTH = 150  # of one expression, where a chain of sums is as deep as it is long
 
 
@@ -283,6 +287,14 @@ class _Parser:
                 left = Call(operator, (left, self._arithmetic(rank if operator == "**" else rank + 1)))
             return left
 
+    def _arguments(self, count: int) -> tuple[Expr, ...]:
+        arguments = []
+        for separator in ["(", *[","] * (count - 1)]:
+            self._expect(separator)
+            arguments.append(self._arithmetic(0))
+        self._expect(")")
+        return tuple(arguments)
+
     def _operand(self) -> Expr:
         token = self._token
         if self._accept("("):
@@ -294,12 +306,12 @@ class _Parser:
         if token.kind == "number" and not math.isfinite(float(token.text)):
             raise self._error("This number is too large.")
         is_call = token.kind == "name" and self._tokens[self._next + 1][:2] == ("symbol", "(")
-        if is_call and token.text not in NAMED:
-            known = f"The functions are {', '.join(NAMED)}, and C around a whole factor."
+        if is_call and token.text not in _ARITIES:
+            known = f"The functions are {', '.join(_ARITIES)}, and C around a whole factor."
             raise self._error(f"There is no function {token.text}() here. {_FOREIGN_FUNCTIONS.get(token.text, known)}")
         self._next += 1
         if is_call:
-            return Call(token.text, (self._operand(),))
+            return Call(token.text, self._arguments(_ARITIES[token.text]))
         if token.kind in ("number", "string"):
             return Literal(float(token.text) if token.kind == "number" else token.text[1:-1], token.text)
         return Column(token.text.replace("``", "`"))

@@ -1,9 +1,9 @@
 """What the user asked to be fitted, and which requests can be combined."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 
+from streamreg.checks import choice, name_tuple
 from streamreg.errors import UsageError
 from streamreg.formula.parse import Formula, parse_formula
 
@@ -19,21 +19,6 @@ _REFUSED = [
     ("instruments", "HC2/HC3", "Leverage is not defined for two-stage least squares; use HC1."),
     ("several fixed effects", "HC2/HC3", "Use HC1, or absorb one effect and enter the others with C()."),
 ]
-
-
-def choice(option: str, value: str, allowed: Sequence[str]) -> str:
-    """The allowed value that matches, ignoring case."""
-    for each in allowed:
-        if isinstance(value, str) and each.lower() == value.lower():
-            return each
-    raise UsageError(f"{option} must be one of {', '.join(allowed)}; got {value!r}.")
-
-
-def name_tuple(option: str, value: str | Sequence[str] | None) -> tuple[str, ...]:
-    names = () if value is None else tuple(value) if isinstance(value, list | tuple) else (value,)
-    if not all(isinstance(name, str) for name in names):
-        raise UsageError(f"{option} takes column names; got {type(value).__name__}.")
-    return tuple(map(str, dict.fromkeys(names)))
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,21 @@ from streamreg.arrays import (
 )
 from streamreg.errors import DataError
 from streamreg.formula.design import Atom
-from streamreg.formula.expr import COMPARISONS, Call, Column, Expr, Literal, column_names, label
-from streamreg.formula.functions import DATE_PARTS, DAY, FUNCTIONS, NO_WORDS, YES, YES_WORDS
+from streamreg.formula.expr import (
+    COMPARISONS,
+    NO_WORDS,
+    YES,
+    YES_WORDS,
+    Call,
+    Column,
+    Expr,
+    Literal,
+    column_names,
+    label,
+)
 from streamreg.formula.text_check import TextAsNumberError, odd_one_out
+from streamreg.formula.transforms import TRANSFORMS
+from streamreg.formula.transforms.dates import DATE_PARTS, DAY
 from streamreg.moments.levels import Levels, canonical_type
 
 _PER_DAY = {"s": 86400.0, "ms": 86400e3, "us": 86400e6, "ns": 86400e9}
@@ -212,7 +224,7 @@ class Values:
 
             equal = raw_values(pc.equal(decoded(self.column(compared[0])).cast(pa.large_string()), compared[1]))
             return (equal == (expr.name == "==")).astype(np.float64)
-        function, args = FUNCTIONS[expr.name], [self._evaluate(arg) for arg in expr.args]
+        function, args = TRANSFORMS[expr.name], [self._evaluate(arg) for arg in expr.args]
         result = function.numpy(*args)
         if function.hides_infinity:
             for arg in args:

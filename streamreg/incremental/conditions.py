@@ -6,8 +6,8 @@ from typing import Any
 
 from streamreg.execution.in_database import BoundTable
 from streamreg.formula.expr import Call, Column
-from streamreg.formula.functions import DAY
 from streamreg.formula.kinds import Kind
+from streamreg.formula.transforms.dates import DAY
 
 MOST_LISTED = 2000  # partitions that one condition names
 

@@ -1,4 +1,4 @@
-"""Covariances as factors: V = factor diag(signs) factor'. Unlike V, a factor keeps its digits when X is ill-conditioned."""
+"""Covariances as factors: V = F diag(signs) F'. Unlike V, a factor keeps its digits when X is ill-conditioned."""
 
 import numpy as np
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamreg.arrays import Array
+from streamreg.checks import choice
 from streamreg.errors import UsageError
-from streamreg.formula.spec import choice
 from streamreg.models.model import Model
 from streamreg.numerics import double_double as dd
 from streamreg.numerics.elastic_net import minimise

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.arrays import Array, to_arrow
+from streamreg.checks import choice
 from streamreg.errors import UsageError
 from streamreg.formula.design import Design
 from streamreg.formula.expr import Expr, column_names
 from streamreg.formula.kinds import Kind
-from streamreg.formula.spec import choice
 from streamreg.formula.values import Values
 from streamreg.models.model import Model
 from streamreg.models.model_matrix import ModelMatrix, ModelMatrixBuilder

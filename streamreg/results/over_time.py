@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.arrays import raw_values, take, texts, to_arrow
+from streamreg.checks import require_count
 from streamreg.errors import DataError, UsageError
-from streamreg.execution.settings import require_count
 from streamreg.models.model import Model
 from streamreg.moments.sums import COUNT
 from streamreg.postestimation.history import History, on_one_reference

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamreg.arrays import Array
-from streamreg.formula.expr import Call, label
-from streamreg.formula.functions import YES
+from streamreg.formula.expr import YES, Call, label
 from streamreg.models.model import Model
 from streamreg.moments.sums import COUNT, DROPPED, MISSING
 from streamreg.names import listing

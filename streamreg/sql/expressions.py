@@ -7,9 +7,10 @@ from typing import Any
 from streamreg import limits
 from streamreg.errors import LimitError
 from streamreg.formula.design import Atom
-from streamreg.formula.expr import Call, Column, Expr, Literal, label
-from streamreg.formula.functions import DATE_PARTS, DAY, FUNCTIONS, NO_WORDS, YES, YES_WORDS
+from streamreg.formula.expr import NO_WORDS, YES, YES_WORDS, Call, Column, Expr, Literal, label
 from streamreg.formula.kinds import Kind
+from streamreg.formula.transforms import TRANSFORMS
+from streamreg.formula.transforms.dates import DATE_PARTS, DAY
 from streamreg.formula.values import compared_text, zone_of
 from streamreg.sql.dialects import Dialect
 
@@ -80,7 +81,7 @@ class Compiler:
         dialect = self.dialect
         one, zero = dialect.to_double("1"), dialect.to_double("0")
         positive = dialect.positive.format(args[0])
-        return FUNCTIONS[function].sql.format(*args, one=one, zero=zero, ln=dialect.ln, positive=positive)
+        return TRANSFORMS[function].sql.format(*args, one=one, zero=zero, ln=dialect.ln, positive=positive)
 
     def atom(self, atom: Atom) -> str:
         parts = [self.number(expr) for expr in atom] or [self.dialect.to_double("1")]
