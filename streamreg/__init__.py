@@ -18,10 +18,11 @@ from streamreg.errors import (
 
 if TYPE_CHECKING:
     from streamreg.api.accumulator import Accumulator
-    from streamreg.api.fitting import cross_validate, fit, fit_by, fitting_sql, load, merge
+    from streamreg.api.fitting import fit, fit_by, fitting_sql, load, merge
     from streamreg.api.predicting import predict
     from streamreg.api.refreshing import Refresh, refresh
     from streamreg.api.reporting import diagnose, report
+    from streamreg.api.validating import cross_validate
     from streamreg.api.writing import create_view, scoring_sql, write_predictions, write_results
     from streamreg.diagnostics.outcome import Diagnostics
     from streamreg.incremental.changes import Changes
@@ -42,10 +43,11 @@ __all__ = [
 _MODULES = {
     "postestimation.hypotheses": ["FTest"],
     "api.accumulator": ["Accumulator"],
-    "api.fitting": ["cross_validate", "fit", "fit_by", "fitting_sql", "load", "merge"],
+    "api.fitting": ["fit", "fit_by", "fitting_sql", "load", "merge"],
     "api.predicting": ["predict"],
     "api.refreshing": ["Refresh", "refresh"],
     "api.reporting": ["diagnose", "report"],
+    "api.validating": ["cross_validate"],
     "api.writing": ["create_view", "scoring_sql", "write_predictions", "write_results"],
     "diagnostics.outcome": ["Diagnostics"],
     "incremental.changes": ["Changes"],

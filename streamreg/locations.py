@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from streamreg.errors import SourceError, UsageError
+from streamreg.errors import SourceError
 
 _URL = re.compile(r"[A-Za-z][\w+]+://")
 _FILE_URL = re.compile(r"(sqlite|duckdb)(?:\+pysqlite)?:///(?:file:)?([^?]+)(?:\?.*)?", re.DOTALL)
@@ -76,22 +76,14 @@ def holds_connection(location: Location) -> bool:
     return isinstance(location, Frame) and location.library == "duckdb"
 
 
-def _local_file(given: Any, rule: str) -> str:
+def local_file(given: Any) -> str | None:
+    """Return the path of one local file, or None for anything else."""
     # A pathlib.Path has lost the second slash of a URL.
-    text = os.fspath(given) if isinstance(given, str | os.PathLike) else None
-    if text is None or re.match(r"env:|[A-Za-z][\w+]+:/", text):
-        raise UsageError(f"{text or f'A {type(given).__name__}'} is not the path of a file. {rule}")
-    return os.path.expanduser(text)
+    if not isinstance(given, str | os.PathLike) or re.match(r"env:|[A-Za-z][\w+]+:/", os.fspath(given)):
+        return None
+    return os.path.expanduser(given)
 
 
-def model_path(given: Any) -> str:
-    """Return the path of a saved model."""
-    return _local_file(
-        given,
-        "A model is kept in a local file, such as m.sreg; there is no --store yet for a database or a bucket. "
-        "To write its tables to a database, use --results (write_results).",
-    )
-
-
-def report_path(given: Any) -> str:
-    return _local_file(given, "A report is written to a local file, such as report.html.")
+def not_a_path(given: Any) -> str:
+    shown = os.fspath(given) if isinstance(given, str | os.PathLike) else f"A {type(given).__name__}"
+    return f"{shown} is not the path of a file."

@@ -192,8 +192,8 @@ def test_a_connection_is_left_as_it_was(open_store, kind, isolation, strategy):
 
 
 def _after_each_query(monkeypatch, action):
-    original = in_database.InDatabase.moments
-    monkeypatch.setattr(in_database.InDatabase, "moments", lambda *given: (original(*given), action())[0])
+    original = in_database.SqlExecutor.moments
+    monkeypatch.setattr(in_database.SqlExecutor, "moments", lambda *given: (original(*given), action())[0])
 
 
 @pytest.mark.parametrize("kind", [*SERVERS, "sqlite"])

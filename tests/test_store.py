@@ -16,6 +16,7 @@ from pytest import approx
 
 import streamreg as sr
 from streamreg.persist import container
+from streamreg.persist.stores import open_store
 from tests.support import BASE, sample
 
 FRAME = sample(200)
@@ -96,14 +97,14 @@ def test_a_valid_envelope_around_nonsense_is_refused_or_works(path):
     whole, generator, refused = path.read_bytes(), random.Random(0), 0
     for _ in range(300):
         path.write_bytes(whole)
-        tree = container.read(str(path))
+        tree = container.read(open_store(path))[1]
         slots = list(_slots(tree))
         (node, key), (other, other_key) = generator.sample(slots, 2)
         donor = other[other_key]
         node[key] = generator.choice(
             [None, -1, "x", [], {}, np.zeros(2), None if isinstance(donor, list | dict) else donor]
         )
-        container.write(str(path), tree)
+        container.write(open_store(path), tree)
         try:
             fit = sr.load(path)
             assert str(fit)

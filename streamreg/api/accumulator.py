@@ -1,5 +1,6 @@
 """A fit from batches that the user brings."""
 
+import copy
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,18 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.checks import name_tuple
+from streamreg.combinations import ACCUMULATE
 from streamreg.errors import DataError, UsageError
-from streamreg.estimators.least_squares import from_moments
+from streamreg.estimators.least_squares import fit_sums
+from streamreg.estimators.precision import starts_exact
 from streamreg.execution.scan import Scan
 from streamreg.execution.settings import ExecutionSettings
+from streamreg.execution.streaming import StreamExecutor
 from streamreg.formula.design import Design
-from streamreg.formula.spec import Spec
+from streamreg.model_spec import ModelSpec
 from streamreg.moments.accumulate import MomentAccumulator
 from streamreg.moments.rows import Dropped
 from streamreg.moments.sums import COUNT, DROPPED, MISSING, Moments, merge
-from streamreg.postestimation.merging import check_separate, merge_statistics
+from streamreg.postestimation.merging import check_separate, merge_sums
 from streamreg.results.fit import Fit, GroupedFit, wrap
+from streamreg.sources.bind_source import bind_source
 from streamreg.sources.frames import frame_source
 from streamreg.sources.source import RequiredColumns
 
@@ -36,12 +40,8 @@ class Accumulator:
         frequency: str | None = None,
         by: str | Sequence[str] | None = None,
     ) -> None:
-        self._spec = Spec(formula, weights, frequency, by=name_tuple("by", by))
-        self._spec.require_only(
-            "An Accumulator",
-            {"by", "instruments"},
-            "They need more than one pass; give sr.fit a stream of the batches.",
-        )
+        self._spec = ModelSpec.parse(formula, weights, frequency, by=by)
+        self._spec.traits.require(ACCUMULATE)
         self._design: Design | None = None
         self._origins: tuple[str, ...] = ()  # of the accumulators whose rows it has
         self._parts: list[Moments] = []
@@ -59,21 +59,14 @@ class Accumulator:
             return self
         # Not at creation, since an empty one may be copied to each of several workers.
         self._origins = self._origins or (os.urandom(8).hex(),)
-        if self._design is not None:
-            self._add(self._design, self._measured(Scan.for_design(source, self._design, ExecutionSettings())))
-            return self
-        scan = Scan.of(source, self._spec, ExecutionSettings())
-        moments = self._measured(scan)
-        if moments.row_counts[COUNT].any():
-            self._add(scan.design, moments)
+        design = self._design or bind_source(self._spec.design, source)
+        scan = Scan.of(source, design, ExecutionSettings())
+        moments = StreamExecutor(scan).moments(starts_exact(scan, can_sum_again=False))
+        if self._design is not None or moments.row_counts[COUNT].any():
+            self._add(design, moments)
         else:
-            self._unusable.append((scan.design, moments))
+            self._unusable.append((design, moments))
         return self
-
-    @staticmethod
-    def _measured(scan: Scan) -> Moments:
-        # The rows cannot be read again, so sums by cell are exact from the start.
-        return scan.moments(exact=bool(scan.groups) or len(scan.design.layout.tables) > 1)
 
     def _add(self, design: Design, moments: Moments) -> None:
         parts = [*self._parts, moments]
@@ -82,23 +75,22 @@ class Accumulator:
         self._design = design
 
     def merge(self, other: "Accumulator") -> "Accumulator":
-        """A new accumulator with the rows of both."""
+        """Return a new accumulator with the rows of both."""
         if not isinstance(other, Accumulator) or other is self:
             raise UsageError("merge takes another Accumulator.")
         if difference := self._spec.difference(other._spec):
             raise UsageError(f"The accumulators differ in {difference}. Give both the same.")
         check_separate(origins := self._origins + other._origins)
-        result = Accumulator(
-            self._spec.formula, weights=self._spec.weights, frequency=self._spec.frequency, by=self._spec.by
-        )
+        result = copy.copy(self)
+        result._parts = []
         if filled := [(each._design, part) for each in (self, other) if each._design for part in each._parts]:
-            result._add(*merge_statistics(filled))
+            result._add(*merge_sums(filled))
         result._origins = origins
         result._unusable = self._unusable + other._unusable
         return result
 
     def finalize(self) -> Fit | GroupedFit:
-        """The fit of the rows so far. More may be added afterwards."""
+        """Return the fit of the rows so far. More may be added afterwards."""
         if self._design is None:
             raise DataError("There are no rows to fit. Call update with complete rows first.")
         design = self._design
@@ -110,4 +102,4 @@ class Accumulator:
                 *(missing.get(name, np.zeros(len(moments))) for name in design.inputs),
             ]
             dropped.add_dropped(Dropped(moments.groups, np.array(counts)))
-        return wrap(replace(from_moments(design, merge([*self._parts, dropped.finish()])), origins=self._origins))
+        return wrap(replace(fit_sums(design, merge([*self._parts, dropped.finish()])), origins=self._origins))

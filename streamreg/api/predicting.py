@@ -2,18 +2,19 @@
 
 import json
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any
 
 import pyarrow as pa
 
-from streamreg.api.options import ReadKeywords, ReadOptions
+from streamreg.api.options import explains_keywords
 from streamreg.attempts import RestartError, attempts
 from streamreg.checks import name_tuple
 from streamreg.errors import SourceError, StreamregWarning, UsageError
 from streamreg.execution.progress import Progress
+from streamreg.execution.settings import ExecutionSettings
 from streamreg.execution.spool import Spool
 from streamreg.execution.threads import coalesce, in_order, in_rounds
 from streamreg.formula.declared import order_of, with_order
@@ -23,24 +24,25 @@ from streamreg.locations import holds_connection, locate
 from streamreg.names import Names
 from streamreg.postestimation.prediction import PredictionColumns, PredictOptions, Predictor
 from streamreg.results.fit import Fitted, model_of
-from streamreg.sources.open_source import open_source
+from streamreg.sources.csv_options import CsvOptions
+from streamreg.sources.open_source import Selection, open_source
 from streamreg.sources.source import Request, RequiredColumns, Source
 
 
-def open_for(scoring: PredictOptions, source: Any, reading: ReadOptions, with_index: bool = False) -> Source:
-    return open_source(source, reading.selection, RequiredColumns(kinds=scoring.model.design.inputs, index=with_index))
+def open_for(scoring: PredictOptions, source: Any, selection: Selection, with_index: bool = False) -> Source:
+    return open_source(source, selection, RequiredColumns(kinds=scoring.model.design.inputs, index=with_index))
 
 
-def bound_to(
+def bind_columns(
     scoring: PredictOptions, schema: pa.Schema, keep: str | Sequence[str] | None = None
 ) -> tuple[PredictionColumns, list[str]]:
-    """Also the source's columns that pass through."""
-    binding = scoring.bound(kinds_of(schema))
+    """Return the columns that the prediction uses, and those of the source that pass through."""
+    binding = scoring.bind(kinds_of(schema))
     kept = schema.names if keep is None else list(map(Names(schema.names).resolve, name_tuple("keep", keep)))
     binding.check_free(kept)
     if scoring.needs_weight and binding.weight is None:
         warnings.warn(
-            "The new rows have no weights, so each is taken to have weight 1.", StreamregWarning, stacklevel=4
+            "The new rows have no weights, so each is taken to have weight 1.", StreamregWarning, stacklevel=5
         )
     observed = (
         [Names(schema.names).find(name) for name in column_names(scoring.observed)] if scoring.observed else [None]
@@ -49,13 +51,13 @@ def bound_to(
         warnings.warn(
             f"There is no residual column, because {observed[0]!r} does not hold numbers here.",
             StreamregWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
     return binding, kept
 
 
 @dataclass(frozen=True)
-class _Scorer:
+class _BatchScorer:
     predictor: Predictor
     schema: pa.Schema
     kept: int  # the batch's first columns pass through
@@ -74,8 +76,10 @@ def _passing(field: pa.Field) -> pa.Field:
     return with_order(plain, order) if (order := order_of(field)) else plain
 
 
-def _prepared(scoring: PredictOptions, source: Source, keep: str | Sequence[str] | None) -> tuple[_Scorer, list[str]]:
-    binding, kept = bound_to(scoring, source.schema, keep)
+def _prepare(
+    scoring: PredictOptions, source: Source, keep: str | Sequence[str] | None
+) -> tuple[_BatchScorer, list[str]]:
+    binding, kept = bind_columns(scoring, source.schema, keep)
     kept = [*kept, *(name for name in source.index_columns if name not in kept)]
     columns = [
         *kept,
@@ -83,33 +87,32 @@ def _prepared(scoring: PredictOptions, source: Source, keep: str | Sequence[str]
     ] or source.schema.names[:1]
     predictor = Predictor(scoring, binding)
     fields = list(source.schema) if keep is None else [source.schema.field(name) for name in kept]
-    return _Scorer(predictor, pa.schema([*map(_passing, fields), *predictor.fields()]), len(kept)), columns
+    return _BatchScorer(predictor, pa.schema([*map(_passing, fields), *predictor.fields()]), len(kept)), columns
 
 
-def predictions(
+def stream_predictions(
     scoring: PredictOptions,
     source: Source,
-    reading: ReadOptions,
+    settings: ExecutionSettings,
     keep: str | Sequence[str] | None,
     is_users: bool = False,
 ) -> tuple[pa.Schema, Generator[pa.RecordBatch, None, None]]:
     """Return the schema and the batches. If it `is_users` to read them, they may stop at any point."""
-    execution = reading.execution
-    scoring.bound(kinds_of(source.schema))  # a missing column is refused before the types are settled
+    scoring.bind(kinds_of(source.schema))  # a missing column is refused before the types are settled
     for attempt in attempts():
         with attempt:
-            source.settle_types(execution.rows_for(len(source.schema)))
-            scorer, columns = _prepared(scoring, source, keep)
-            batch_rows = execution.rows_for(len(columns))
-            request = Request(columns, frozenset(columns), batch_rows, execution.workers, ordered=True)
+            source.settle_types(settings.rows_for(len(source.schema)))
+            scorer, columns = _prepare(scoring, source, keep)
+            batch_rows = settings.rows_for(len(columns))
+            request = Request(columns, frozenset(columns), batch_rows, settings.workers, ordered=True)
             part = source.parts(request)[0]
 
     def batches() -> Generator[pa.RecordBatch, None, None]:
         unscored = 0
-        with Progress(execution.progress, "predicting", source.rows) as progress:
+        with Progress(settings.progress, "predicting", source.rows) as progress:
             try:
                 for batch in (in_rounds if is_users else in_order)(
-                    scorer, coalesce(part, 0 if execution.batch_rows else request.batch_rows // 4), request.threads
+                    scorer, coalesce(part, 0 if settings.batch_rows else request.batch_rows // 4), request.threads
                 ):
                     unscored += batch.column(scorer.kept).null_count
                     progress.advance(batch.num_rows)
@@ -139,10 +142,11 @@ def _with_pandas_index(schema: pa.Schema, metadata: dict[str, Any] | None) -> pa
 def _on_spark(scoring: PredictOptions, source: Any, keep: str | Sequence[str] | None) -> Any:
     from streamreg.execution.spark import map_on_spark
 
-    scorer, columns = _prepared(scoring, source, keep)
+    scorer, columns = _prepare(scoring, source, keep)
     return map_on_spark(source, columns, scorer, scorer.schema)
 
 
+@explains_keywords
 def predict(
     fit: Fitted,
     source: Any,
@@ -152,23 +156,40 @@ def predict(
     scale: str = "response",
     prefix: str = "",
     keep: str | Sequence[str] | None = None,
-    **options: Unpack[ReadKeywords],
+    table: str | None = None,
+    query: str | None = None,
+    where: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip_rows: int | None = None,
+    missing: str | Sequence[str] | None = None,
+    date_format: str | None = None,
+    quote: str | None = None,
+    batch_rows: int | None = None,
+    threads: int | None = None,
+    progress: bool | Callable[[int], None] = False,
 ) -> Any:
-    """A pyarrow.RecordBatchReader with a row for each row of the source, in order; for Spark, a DataFrame.
+    """Return a pyarrow.RecordBatchReader with a row for each row of the source, in order; for Spark, a DataFrame.
 
     It has the source's columns (or those in `keep`), then `prediction`, `lower` and `upper` if an interval is asked
     for, and `residual` if the response is present.
     interval: "confidence" for the mean response, "prediction" for a new observation.
     scale: "response"; "link" for a GLM's linear predictor; "original" to undo the logarithm of log(y).
     """
-    scoring, reading = PredictOptions(model_of(fit), interval, level, scale, prefix), ReadOptions.of(options)
+    scoring = PredictOptions(model_of(fit), interval, level, scale, prefix)
+    csv = CsvOptions(separator, decimal, encoding, skip_rows, missing, date_format, quote)
+    selection, settings = (
+        Selection(table, query, where, csv),
+        ExecutionSettings("stream", batch_rows, threads, progress),
+    )
 
     def stream() -> Iterator[Any]:
-        with closing(open_for(scoring, source, reading, with_index=True)) as opened:
+        with closing(open_for(scoring, source, selection, with_index=True)) as opened:
             if opened.is_distributed:
                 yield _on_spark(scoring, opened, keep)
                 return
-            schema, batches = predictions(scoring, opened, reading, keep, is_users=True)
+            schema, batches = stream_predictions(scoring, opened, settings, keep, is_users=True)
             schema = _with_pandas_index(schema, opened.pandas_metadata)
             # A reader cannot tell when its user is done, so their connection is read to the end at once.
             if not holds_connection(locate(source)):

@@ -2,21 +2,22 @@
 
 import datetime as dt
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamreg.api.options import ReadKeywords, ReadOptions
+from streamreg.api.options import explains_keywords
 from streamreg.api.output_guard import Target, guard_file, guard_table
-from streamreg.api.predicting import bound_to, open_for, predictions, require_local
+from streamreg.api.predicting import bind_columns, open_for, require_local, stream_predictions
 from streamreg.arrays import take, texts
 from streamreg.atomic_files import check_writable
 from streamreg.checks import choice, name_tuple
 from streamreg.errors import UsageError
+from streamreg.execution.settings import ExecutionSettings
 from streamreg.execution.spool import Spool
 from streamreg.formula.expr import column_names
 from streamreg.formula.kinds import Kind
@@ -29,6 +30,8 @@ from streamreg.sinks import file_writers as files
 from streamreg.sinks.open_sink import open_sink
 from streamreg.sinks.outputs import Predictions, Results
 from streamreg.sinks.sink import IF_EXISTS, Sink, TableWrite
+from streamreg.sources.csv_options import CsvOptions
+from streamreg.sources.open_source import Selection
 from streamreg.sources.source import Source
 from streamreg.sources.sql_table import relation_sql
 from streamreg.sql.dialects import named_dialect
@@ -61,6 +64,7 @@ def check_result_tables(database: Any, name: str, if_exists: str) -> None:
                 sink.existing(table, kind, if_exists)
 
 
+@explains_keywords
 def write_predictions(
     fit: Fitted,
     source: Any,
@@ -73,14 +77,31 @@ def write_predictions(
     scale: str = "response",
     prefix: str = "",
     keep: str | Sequence[str] | None = None,
-    **options: Unpack[ReadKeywords],
+    table: str | None = None,
+    query: str | None = None,
+    where: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip_rows: int | None = None,
+    missing: str | Sequence[str] | None = None,
+    date_format: str | None = None,
+    quote: str | None = None,
+    batch_rows: int | None = None,
+    threads: int | None = None,
+    progress: bool | Callable[[int], None] = False,
 ) -> None:
     """Write what `predict` gives to a Parquet or CSV file, or to `output_table` in a database.
 
     By default a file replaces only earlier predictions; `if_exists="replace"` overwrites any file but an input, and
     "error" none. A table that exists is an error, unless `if_exists` is "append", or "replace" for earlier predictions.
     """
-    scoring, reading = PredictOptions(model_of(fit), interval, level, scale, prefix), ReadOptions.of(options)
+    scoring = PredictOptions(model_of(fit), interval, level, scale, prefix)
+    csv = CsvOptions(separator, decimal, encoding, skip_rows, missing, date_format, quote)
+    selection, settings = (
+        Selection(table, query, where, csv),
+        ExecutionSettings("stream", batch_rows, threads, progress),
+    )
     if_exists = None if if_exists is None else choice("if_exists", if_exists, IF_EXISTS)
     if output_table is None:
         path = location.path if isinstance(location := locate(output), LocalPath) else ""
@@ -91,10 +112,10 @@ def write_predictions(
                 "Only a table can be appended to."
             )
         check_writable(path)
-        with closing(open_for(scoring, source, reading)) as opened:
+        with closing(open_for(scoring, source, selection)) as opened:
             require_local(opened)
             guard_file(path, Predictions(opened.schema.names, prefix), if_exists, opened, source)
-            schema, batches = predictions(scoring, opened, reading, keep)
+            schema, batches = stream_predictions(scoring, opened, settings, keep)
             with closing(batches):
                 files.write_file(path, writer, schema, batches)
         return
@@ -104,10 +125,10 @@ def write_predictions(
         if sink and if_exists == "error":
             sink.existing(name, Predictions((), prefix), if_exists)
     # Spooled, because the source may be the same database, which one program cannot always read and write at once.
-    with closing(open_for(scoring, source, reading)) as opened:
+    with closing(open_for(scoring, source, selection)) as opened:
         require_local(opened)
         guard_table(target, kind := Predictions(opened.schema.names, prefix), opened)
-        schema, batches = predictions(scoring, opened, reading, keep)
+        schema, batches = stream_predictions(scoring, opened, settings, keep)
         with closing(batches):
             spool = Spool(batches)
     with open_sink(output) as sink:
@@ -160,32 +181,26 @@ def scoring_sql(
     prefix: str = "",
     keep: str | Sequence[str] | None = None,
 ) -> str:
-    """A SELECT that gives what `predict` gives, inside the database.
+    """Return a SELECT that gives what `predict` gives, inside the database.
 
     With a `source`, names and types are checked against it. Without one, give `dialect`, and `table` or `query`.
     """
-    scoring, reading = (
-        PredictOptions(model_of(fit), interval, level, scale, prefix),
-        ReadOptions.of({"table": table, "query": query, "where": where}),
-    )
+    scoring, selection = PredictOptions(model_of(fit), interval, level, scale, prefix), Selection(table, query, where)
     if (source is None) == (dialect is None) or (source is None and not (table or query)):
         raise UsageError(
             "Give a database as the source; or, to write SQL without connecting, `dialect` with `table` or `query`."
         )
     if dialect is not None:
         design, chosen = scoring.model.design, named_dialect(dialect)
-        needed = {
-            *required_inputs(design),
-            *(name for expr in (*design.by, design.weights) if expr for name in column_names(expr)),
-        }
+        needed = {*required_inputs(design), *column_names(*design.by, design.weights)}
         columns: list[tuple[str, Kind]] = [(name, kind) for name, kind in design.inputs.items() if name in needed]
         # With no database to ask, names are written as it would have stored them.
         stored = partial(stored_name, chosen)
-        binding = scoring.bound([(stored(name), kind) for name, kind in columns])
+        binding = scoring.bind([(stored(name), kind) for name, kind in columns])
         relation = relation_sql(chosen, tuple(map(stored, split_name(table))) if table else None, query, where)
         kept = None if keep is None else list(map(stored, name_tuple("keep", keep)))
         return scoring_select(scoring, binding, chosen, relation, kept)
-    with closing(open_for(scoring, source, reading)) as opened:
+    with closing(open_for(scoring, source, selection)) as opened:
         return _scoring_sql(scoring, opened, keep)[0]
 
 
@@ -193,7 +208,7 @@ def _scoring_sql(scoring: PredictOptions, opened: Source, keep: str | Sequence[s
     """Return the SELECT and its columns."""
     if (table := opened.as_sql()) is None:
         raise UsageError("Scoring SQL needs a database or Parquet files as the source. For other rows, use `predict`.")
-    binding, kept = bound_to(scoring, table.schema, keep)
+    binding, kept = bind_columns(scoring, table.schema, keep)
     dialect = named_dialect(table.database.dialect.name)
     select = scoring_select(scoring, binding, dialect, table.relation, None if keep is None else kept)
     return select, [*kept, *binding.outputs]
@@ -221,9 +236,7 @@ def create_view(
     )
     with _existing_sink(database) as sink:
         target = Target.find(sink, split_name(view)) if sink else None
-    with closing(
-        open_for(scoring, database, ReadOptions.of({"table": table, "query": query, "where": where}))
-    ) as opened:
+    with closing(open_for(scoring, database, Selection(table, query, where))) as opened:
         guard_table(target, kind := Predictions(opened.schema.names, prefix), opened)
         select, columns = _scoring_sql(scoring, opened, keep)
     with open_sink(database) as sink:

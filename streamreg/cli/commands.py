@@ -1,11 +1,13 @@
 """One function for each command."""
 
+import inspect
 import os
 import re
 import sys
 import tempfile
 import time
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,17 +15,15 @@ from typing import Any
 import numpy as np
 
 import streamreg as sr
-from streamreg.api.options import FitOptions, ReadKeywords
 from streamreg.arrays import table_of
 from streamreg.atomic_files import refuse_if_input
 from streamreg.cli.printing import fit_json, print_csv, print_fit, print_json, print_table
 from streamreg.errors import UsageError
-from streamreg.locations import model_path
 from streamreg.numerics.distributions import check_level
-from streamreg.persist import format_v2 as saved
+from streamreg.persist.saving import check_replaceable
+from streamreg.persist.stores import open_store
 from streamreg.results.fit import Fit, Fitted, model_of
 
-_SCORING = ("interval", "level", "scale", "prefix", "keep")
 _DEMO_TABLE = """
 CREATE TABLE sales AS
 SELECT city, size, age,
@@ -40,8 +40,10 @@ def _picked(arguments: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names}
 
 
-def _options(arguments: Namespace, kind: type) -> Any:
-    return _picked(arguments, *kind.__annotations__)
+def _keywords(arguments: Namespace, function: Callable[..., Any]) -> dict[str, Any]:
+    """Return the flags that were given for a function's keywords. Each keyword has a flag of its own name."""
+    names = [name for name, each in inspect.signature(function).parameters.items() if each.kind is each.KEYWORD_ONLY]
+    return {name: value for name, value in _picked(arguments, *names).items() if value is not None}
 
 
 def _note(message: str) -> None:
@@ -59,7 +61,7 @@ def _check_outputs(arguments: Namespace, *inputs: str) -> None:
     check_level(arguments.level)
     if getattr(arguments, "save", None):
         refuse_if_input(arguments.save, inputs)
-        saved.check_replaceable(model_path(arguments.save))
+        check_replaceable(open_store(arguments.save))
     if getattr(arguments, "results", None):
         from streamreg.api.writing import check_result_tables
 
@@ -112,25 +114,20 @@ def demo(arguments: Namespace) -> None:
 
 def fit(arguments: Namespace) -> None:
     _check_outputs(arguments, arguments.source)
-    given, options = (arguments.formula, arguments.source), _options(arguments, FitOptions)
+    given, options = (arguments.formula, arguments.source), _keywords(arguments, sr.fit)
     _deliver(sr.fit_by(*given, by=arguments.by, **options) if arguments.by else sr.fit(*given, **options), arguments)
 
 
 def predict(arguments: Namespace) -> None:
-    model, options = (
-        sr.load(arguments.model),
-        {**_options(arguments, ReadKeywords), **_picked(arguments, *_SCORING)},
-    )
+    model = sr.load(arguments.model)
     if arguments.output_table or arguments.output not in (None, "-"):
         output = arguments.output or arguments.source
         refuse_if_input(output, [arguments.model])
-        sr.write_predictions(
-            model, arguments.source, output, **_picked(arguments, "output_table", "if_exists"), **options
-        )
+        sr.write_predictions(model, arguments.source, output, **_keywords(arguments, sr.write_predictions))
     else:
-        reader = sr.predict(
-            model, arguments.source, **{**options, "progress": arguments.progress and not sys.stdout.isatty()}
-        )
+        options = _keywords(arguments, sr.predict)
+        options["progress"] = arguments.progress and not sys.stdout.isatty()
+        reader = sr.predict(model, arguments.source, **options)
         print_csv(reader.schema, reader)
     if arguments.scale == "original":
         from streamreg.postestimation.prediction import PredictOptions
@@ -151,11 +148,7 @@ def show(arguments: Namespace) -> None:
 
 def refresh(arguments: Namespace) -> None:
     _check_outputs(arguments)
-    options = {
-        **_options(arguments, FitOptions),
-        **_picked(arguments, "partition", "window", "lookback", "rebuild", "by"),
-    }
-    result = sr.refresh(arguments.model, arguments.formula, arguments.source, **options)
+    result = sr.refresh(arguments.model, arguments.formula, arguments.source, **_keywords(arguments, sr.refresh))
     _keep(result.fit, arguments, run_at=result.changes.run_at)
     if arguments.format == "json":
         return print_json({**fit_json(result.fit, arguments.level), "changes": result.changes.to_dict()})
@@ -170,12 +163,12 @@ def merge(arguments: Namespace) -> None:
 
 def report(arguments: Namespace) -> None:
     refuse_if_input(arguments.output, [arguments.model])
-    sr.report(sr.load(arguments.model), arguments.source, arguments.output, **_options(arguments, ReadKeywords))
+    sr.report(sr.load(arguments.model), arguments.source, arguments.output, **_keywords(arguments, sr.report))
     _note(f"Wrote {arguments.output}")
 
 
 def diagnose(arguments: Namespace) -> None:
-    found = sr.diagnose(sr.load(arguments.model), arguments.source, **_options(arguments, ReadKeywords))
+    found = sr.diagnose(sr.load(arguments.model), arguments.source, **_keywords(arguments, sr.diagnose))
     print_table(getattr(found, arguments.what), arguments.format)
 
 
@@ -212,11 +205,7 @@ def penalize(arguments: Namespace) -> None:
 
 def cv(arguments: Namespace) -> None:
     _check_outputs(arguments, arguments.source)
-    options = {
-        **_options(arguments, FitOptions),
-        **_picked(arguments, "folds", "fold_key", "seed"),
-        **_penalty(arguments),
-    }
+    options = _keywords(arguments, sr.cross_validate) | _penalty(arguments)
     result = sr.cross_validate(arguments.formula, arguments.source, **options)
     _keep(result.best, arguments)
     if arguments.format == "json":
@@ -228,16 +217,18 @@ def cv(arguments: Namespace) -> None:
 
 
 def sql(arguments: Namespace) -> None:
-    statements = sr.fitting_sql(arguments.formula, arguments.source, arguments.by, **_options(arguments, FitOptions))
+    statements = sr.fitting_sql(
+        arguments.formula, arguments.source, arguments.by, **_keywords(arguments, sr.fitting_sql)
+    )
     print("\n\n".join(f"{statement};" for statement in statements))
 
 
 def export(arguments: Namespace) -> None:
-    model, options = sr.load(arguments.model), _picked(arguments, *_SCORING, "table", "query", "where")
+    model = sr.load(arguments.model)
     if not arguments.view:
-        print(sr.scoring_sql(model, arguments.source, dialect=arguments.dialect, **options) + ";")
+        print(sr.scoring_sql(model, arguments.source, **_keywords(arguments, sr.scoring_sql)) + ";")
     elif arguments.source is None:
         raise UsageError("--view needs the database in which to create it.")
     else:
-        sr.create_view(model, arguments.source, arguments.view, if_exists=arguments.if_exists or "error", **options)
+        sr.create_view(model, arguments.source, arguments.view, **_keywords(arguments, sr.create_view))
         _note(f"Created the view {arguments.view}")

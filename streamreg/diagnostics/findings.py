@@ -1,6 +1,6 @@
 """Runs the two passes, and derives the tests from them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -8,12 +8,11 @@ import pyarrow as pa
 
 from streamreg.arrays import Array, table_of
 from streamreg.diagnostics.bins import Binner, Bins, axis_limits
-from streamreg.diagnostics.profile import Profile, Profiler, variance_design, with_raw_inputs
+from streamreg.diagnostics.profile import Profile, Profiler, variance_design
 from streamreg.diagnostics.residuals import ResidualMaker
 from streamreg.errors import DataError
-from streamreg.estimators.least_squares import solved
-from streamreg.execution.scan import Scan
-from streamreg.incremental.update import windowed_scan
+from streamreg.estimators.solver import solve_sums
+from streamreg.execution.executor import Executor
 from streamreg.models.model import Model
 from streamreg.models.normal_equations import total_squares
 from streamreg.numerics.distributions import chi2_p_value
@@ -44,36 +43,26 @@ class Findings:
         """Breusch-Pagan is Koenker's form, n R², which does not assume normal errors. A GLM has neither test."""
         rows, (skewness, kurtosis) = self.profile.powers[0], self.shape
         design = variance_design(self.model.design)
-        estimates = solved(design, self.profile.moments).estimates
-        explained = 1 - estimates.ss_error[0] / total_squares(design, self.profile.moments)[0]
-        df = np.array([estimates.kept.sum() - 1, 2])
+        solution = solve_sums(design, self.profile.moments)
+        explained = 1 - solution.ss_error[0] / total_squares(design, self.profile.moments)[0]
+        df = np.array([solution.kept.sum() - 1, 2])
         statistic = np.array(
             [rows * max(explained, 0) if df[0] else np.nan, rows * (skewness**2 + (kurtosis - 3) ** 2 / 4) / 6]
         )
         table = table_of(
             test=["Breusch-Pagan", "Jarque-Bera"], statistic=statistic, df=df, p_value=chi2_p_value(statistic, df)
         )
-        return table if self.model.design.spec.family == "gaussian" else table.slice(0, 0)
+        return table if self.model.family.is_least_squares else table.slice(0, 0)
 
 
-def examine(scan: Scan, model: Model, history: History | None) -> Findings:
-    """`scan` has the model's own design."""
-    if history is not None:
-        scan = windowed_scan(scan, history)
-    elif model.design.spec.partition:
-        scan = scan.viewed(lambda rows: rows.regroup(lambda groups, _: groups[1:]))
-    elif model.design.fold_key:
-        scan = scan.viewed(lambda rows: rows.regroup(lambda *_: []))
-    return replace(scan, design=with_raw_inputs(scan.design)).with_same_rows(partial(_make_passes, model, history))
-
-
-def _make_passes(model: Model, history: History | None, scan: Scan) -> Findings:
+def examine(executor: Executor, model: Model, history: History | None) -> Findings:
+    """The executor's design is the model's `with_raw_inputs`."""
     maker = ResidualMaker(model)
-    profile = scan.reduce(partial(Profiler, maker), Profile.merge)
+    profile = executor.reduce(partial(Profiler, maker), Profile.merge)
     if not profile.powers[0]:
         raise DataError(
             "There are no residuals to examine: the model fits exactly, or can predict none of these rows. "
             "Check the source."
         )
     limits = axis_limits(profile)
-    return Findings(model, history, profile, limits, scan.reduce(partial(Binner, maker, limits), Bins.merge))
+    return Findings(model, history, profile, limits, executor.reduce(partial(Binner, maker, limits), Bins.merge))

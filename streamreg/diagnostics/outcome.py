@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamreg.combinations import VIF, allows
 from streamreg.diagnostics.findings import Findings
 from streamreg.errors import UsageError
 from streamreg.postestimation.anova import variance_inflation
@@ -34,11 +35,9 @@ class Diagnostics:
 
     @cached_property
     def vif(self) -> pa.Table | None:
-        """None where it is not defined: with groups, fixed effects, instruments, a GLM or a penalty."""
-        try:
-            return None if self._findings.model.design.by else variance_inflation(self._findings.model)
-        except UsageError:
-            return None
+        """None where it is not defined: with groups, instruments, a GLM or a penalty."""
+        model = self._findings.model
+        return variance_inflation(model) if allows(model, VIF) and not model.design.by else None
 
     def figures(self) -> dict[str, Any]:
         """matplotlib figures, by title."""

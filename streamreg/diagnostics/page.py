@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 from matplotlib.figure import Figure
 
+from streamreg.combinations import Property, Traits
 from streamreg.diagnostics import plots, wording
 from streamreg.diagnostics.findings import Findings
-from streamreg.diagnostics.profile import has_leverage
 from streamreg.moments.sums import COUNT, DROPPED, MISSING
 from streamreg.results import summary, tables, text
 
@@ -75,7 +75,7 @@ def _rows(findings: Findings) -> str:
     counts += [("left out: a singleton, a level or group that the fit lacks, or an exact fit", profile.skipped)] * bool(
         profile.skipped
     )
-    fitted = model.moments.row_counts[COUNT].sum()
+    fitted = model.n_obs.sum()
     warning = [f"The model was fitted to {fitted:,.0f} rows, so these are not the same rows."] * bool(
         row_counts[COUNT] + profile.skipped < fitted or row_counts[COUNT] > fitted
     )
@@ -93,7 +93,7 @@ def _groups(findings: Findings, figures: dict[str, Figure]) -> str:
         [*glance.column_names[:width], "n", "sigma", "r2", *["r2_within"] * bool(model.effects), "status"]
     )
     more = [f"The {_MOST_GROUPS} largest of {len(model):,} groups."] * (len(model) > _MOST_GROUPS)
-    largest = np.sort(np.argsort(-model.moments.row_counts[COUNT], kind="stable")[:_MOST_GROUPS])
+    largest = np.sort(np.argsort(-model.n_obs, kind="stable")[:_MOST_GROUPS])
     return _images(figures) + _quiet(*more) + _table(*text.grid(shown.take(largest), width))
 
 
@@ -102,7 +102,7 @@ def page(findings: Findings, tests: pa.Table, influence: pa.Table, vif: pa.Table
     described = summary.summarise(model, findings.history, grouped=bool(model.design.by))
     ranking = (
         "Cook's distance: how far the fit would move without the row. Above 1 is large."
-        if has_leverage(model)
+        if Traits.of(model).has(Property.HAS_LEVERAGE)
         else "the size of the residual, since this model has no leverage."
     )
     sections = {

@@ -9,14 +9,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from streamreg.arrays import Array
+from streamreg.combinations import MEAN_INTERVAL, NEW_ROW_INTERVAL, allows
 from streamreg.diagnostics import bins
 from streamreg.diagnostics.findings import Findings
 from streamreg.diagnostics.residuals import plotted_atoms
 from streamreg.errors import DataError
 from streamreg.formula.design import INTERCEPT
 from streamreg.formula.expr import label
+from streamreg.models.fitted_values import FittedValues
 from streamreg.models.model import Model
-from streamreg.models.model_matrix import ModelMatrixBuilder
 from streamreg.moments.rows import Rows
 from streamreg.numerics.distributions import normal_quantile
 from streamreg.postestimation.prediction import PredictOptions, interval_columns, used_keys
@@ -64,7 +65,7 @@ def _density(axes: Any, across: Array, up: Array, counts: Array) -> None:
 
 
 def _residuals(findings: Findings, at: int, name: str) -> Figure:
-    is_glm = findings.model.design.spec.family != "gaussian"
+    is_glm = not findings.model.family.is_least_squares
     axes, counts = _axes(name, "Pearson residual" if is_glm else "standardized residual"), findings.bins.counts[at]
     edges = findings.edges(at, bins.ACROSS)
     _density(axes, edges, bins.RESIDUAL_EDGES, counts)
@@ -113,15 +114,18 @@ def _fitted_line(findings: Findings, atom: int) -> Figure:
     axes = _axes(design.atom_label(atom), label(design.response))
     grid = findings.edges(1, bins.ACROSS)
     _density(axes, grid, findings.edges(-1, bins.UP), findings.bins.scatter)
-    builder = ModelMatrixBuilder(model)
-    x = builder.locate(Rows([grid if at else np.ones(len(grid)) for at in range(len(design.atoms))]))
-    line = interval_columns(PredictOptions(model), builder, x, builder.linear(x))[0]
-    axes.plot(grid, line, color=_ACCENT, label="fit")
-    if "alpha" not in model.figures:
-        _, low, high = interval_columns(PredictOptions(model, "confidence"), builder, x, builder.linear(x))
+    fitted = FittedValues(model)
+    x = fitted.builder.build(Rows([grid if at else np.ones(len(grid)) for at in range(len(design.atoms))]))
+
+    def predict(interval: str | None) -> list[Array]:
+        return interval_columns(PredictOptions(model, interval), fitted, x, fitted.linear_predictor(x))
+
+    axes.plot(grid, predict(None)[0], color=_ACCENT, label="fit")
+    if allows(model, MEAN_INTERVAL):
+        _, low, high = predict("confidence")
         axes.fill_between(grid, low, high, color=_ACCENT, alpha=0.3, linewidth=0, label="95% for the mean")
-    if "alpha" not in model.figures and design.spec.family == "gaussian":
-        _, low, high = interval_columns(PredictOptions(model, "prediction"), builder, x, builder.linear(x))
+    if allows(model, MEAN_INTERVAL, NEW_ROW_INTERVAL):
+        _, low, high = predict("prediction")
         axes.plot(grid, low, "--", grid, high, "--", color=_ACCENT, linewidth=1)[0].set_label("95% for a new row")
     axes.legend(frameon=False, fontsize=8)
     return axes.figure
@@ -200,5 +204,5 @@ def figures(findings: Findings) -> dict[str, dict[str, Figure]]:
         "groups": dict(_groups(model)) if design.by else {},
         "time": dict(_over_time(findings)),
         "residuals": {f"Residuals against {name}": _residuals(findings, at, name) for at, name in enumerate(names)},
-        "shape": shapes if design.spec.family == "gaussian" else {},
+        "shape": shapes if model.family.is_least_squares else {},
     }

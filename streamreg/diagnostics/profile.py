@@ -7,36 +7,23 @@ from typing import Any
 import numpy as np
 
 from streamreg.arrays import Array, take
+from streamreg.combinations import Property, Traits
 from streamreg.diagnostics.residuals import ResidualMaker, Residuals, plotted_atoms
 from streamreg.formula.design import INTERCEPT, Block, Design
 from streamreg.formula.expr import Column, column_names, label
-from streamreg.models.model import Model
 from streamreg.moments.accumulate import MomentAccumulator
 from streamreg.moments.rows import Rows
-from streamreg.moments.sums import COUNT, Moments, merge
+from streamreg.moments.sums import Moments, merge
 
 INFLUENTIAL_ROWS = 10
 Ranked = tuple[float, dict[str, Any]]
 
 
 def variance_design(design: Design) -> Design:
-    """The regression of the squared residuals on the regressors, which Breusch and Pagan's test makes."""
+    """Return the regression of the squared residuals on the regressors, which Breusch and Pagan's test makes."""
     constant = [] if design.has_intercept else [Block(INTERCEPT, "exogenous", 0)]
-    spec = replace(design.spec, family="gaussian", offset=None, by=())
     blocks = [*constant, *design.regressors, design.blocks[-1]]
-    return replace(design, spec=spec, blocks=blocks, effects=[], groups=[], weights=None).with_references({})
-
-
-def with_raw_inputs(design: Design) -> Design:
-    """With an atom for each numeric input that has none of its own, so that a row can be shown as the source has it."""
-    raw = [
-        (Column(name),) for name, kind in design.required.items() if kind.is_number and name not in design.key_inputs
-    ]
-    return replace(design, atoms=[*design.atoms, *(atom for atom in raw if atom not in design.atoms)])
-
-
-def has_leverage(model: Model) -> bool:
-    return len(model.effects) <= 1 and not model.design.has_instruments and "alpha" not in model.figures
+    return replace(design, blocks=blocks, effects=[], by=[], weights=None).with_references({})
 
 
 @dataclass(frozen=True)
@@ -70,7 +57,8 @@ class Profiler:
         self._powers, self._skipped = np.zeros(5), 0.0
         self._ranges = np.array([[np.inf], [-np.inf], [0], [0]]).repeat(len(plotted_atoms(design)) + 2, axis=1)
         self._influential: list[Ranked] = []
-        self._raw_atoms = with_raw_inputs(design).atoms
+        self._has_leverage = Traits.of(maker.model).has(Property.HAS_LEVERAGE)
+        self._raw_atoms = design.with_raw_inputs().atoms
 
     def add(self, rows: Rows) -> None:
         found = self._maker.of(rows)
@@ -100,11 +88,11 @@ class Profiler:
     def _rank(self, found: Residuals, squares: Array) -> None:
         model, design = self._maker.model, self._maker.model.design
         leverage = distance = np.full(len(squares), np.nan)
-        if has_leverage(model):
-            leverage = self._maker.builder.unit_variance(found.x) * found.working_weight
-            parameters = found.x.per_row(model.moments.row_counts[COUNT] - model.figures["df_resid"])
+        if self._has_leverage:
+            leverage = self._maker.fitted.unit_variance(found.x) * found.working_weight
+            parameters = found.x.per_row(model.n_obs - model.statistics.df_resid)
             distance = np.where(leverage < 1 - 1e-10, squares * leverage / (parameters * (1 - leverage) ** 2), 0)
-        score = distance if has_leverage(model) else squares
+        score = distance if self._has_leverage else squares
         top = np.flatnonzero(score > (self._influential[-1][0] if len(self._influential) == INFLUENTIAL_ROWS else -1))
         top = (
             top[np.argpartition(-score[top], min(INFLUENTIAL_ROWS, len(top)) - 1)[:INFLUENTIAL_ROWS]]
@@ -114,10 +102,10 @@ class Profiler:
         rows = found.rows
         keys = [
             *zip(design.by, rows.groups, strict=True),
-            *zip(design.keys, rows.keys, strict=True),
+            *((expr, rows.keys[key]) for key, expr in design.used_keys.items()),
         ]
         shown = {design.atoms[atom] for atom in (design.response_atom, *plotted_atoms(design))}
-        names = {name for atom in shown for expr in atom for name in column_names(expr)}
+        names = {name for atom in shown for name in column_names(*atom)}
         inputs = {
             atom[0].name: values[top].tolist()
             for atom, values in zip(self._raw_atoms, rows.atoms, strict=True)

@@ -6,8 +6,9 @@ import numpy as np
 
 from streamreg.arrays import Array
 from streamreg.formula.design import Design
+from streamreg.models.fitted_values import FittedValues
 from streamreg.models.model import Model
-from streamreg.models.model_matrix import ModelMatrix, ModelMatrixBuilder
+from streamreg.models.model_matrix import ModelMatrix
 from streamreg.moments.rows import Rows
 
 MOST_PREDICTORS = 100  # that get a plot each
@@ -19,7 +20,7 @@ def plotted_atoms(design: Design) -> list[int]:
 
 @dataclass(frozen=True)
 class Residuals:
-    """Of the rows that the model can predict."""
+    """These are of the rows that the model can predict."""
 
     rows: Rows
     x: ModelMatrix
@@ -32,28 +33,27 @@ class Residuals:
 
 class ResidualMaker:
     def __init__(self, model: Model) -> None:
-        self.model, self.builder = model, ModelMatrixBuilder(model, is_new_data=True)
-        figures = model.figures
-        with np.errstate(all="ignore"):
-            self._sigma = (
-                np.sqrt(figures["ss_error"] / figures["df_resid"]) if self.builder.family is None else np.ones(1)
-            )
+        self.model, self.fitted = model, FittedValues(model, is_new_data=True)
+        self._sigma = model.sigma
+        if model.penalty is not None:  # it states no sigma, and its residuals still need a scale
+            with np.errstate(all="ignore"):
+                self._sigma = np.sqrt(model.ss_error / model.statistics.df_resid)
 
     @np.errstate(all="ignore")
     def of(self, rows: Rows) -> Residuals:
-        x, skipped = self.builder.locate(rows), 0.0
-        usable = self.builder.estimable(x) & (x.per_row(self._sigma) > 0)
+        x, skipped, family = self.fitted.builder.build(rows), 0.0, self.model.family
+        usable = self.fitted.is_estimable(x) & (x.per_row(self._sigma) > 0)
         if not usable.all():
             skipped = float((~usable).sum() if rows.frequency is None else rows.frequency[~usable].sum())
             rows = rows.take(np.flatnonzero(usable))
-            x = self.builder.locate(rows)
-        residual, variance = self.builder.residual(rows, x)
-        precision = 1.0 if rows.precision is None else rows.precision
-        standardized = residual * np.sqrt(precision / np.maximum(variance, 1e-100)) / x.per_row(self._sigma)
-        fitted = rows.atoms[self.model.design.response_atom] - residual
-        return Residuals(rows, x, fitted, residual, standardized, precision * variance, skipped)
+            x = self.fitted.builder.build(rows)
+        score, information = self.fitted.score(rows, x)
+        y, precision = rows.atoms[self.model.design.response_atom], 1.0 if rows.precision is None else rows.precision
+        residual = score if family.is_least_squares else y - family.inverse_link(self.fitted.linear_predictor(x))
+        standardized = score * np.sqrt(precision / np.maximum(information, 1e-100)) / x.per_row(self._sigma)
+        return Residuals(rows, x, y - residual, residual, standardized, precision * information, skipped)
 
     def axes(self, found: Residuals) -> list[Array]:
-        """The fitted value, each numeric predictor, and the response."""
+        """Return the fitted value, each numeric predictor, and the response."""
         design = self.model.design
         return [found.fitted, *(found.rows.atoms[atom] for atom in (*plotted_atoms(design), design.response_atom))]

@@ -7,10 +7,9 @@ import pyarrow as pa
 
 from streamreg.arrays import Array
 from streamreg.diagnostics.findings import Findings
-from streamreg.formula.design import Design
 from streamreg.formula.expr import Call, Expr, column_names, label
 from streamreg.models.model import Model
-from streamreg.moments.sums import COUNT
+from streamreg.postestimation.goodness_of_fit import fit_statistics
 from streamreg.results import tables
 from streamreg.results.text import number
 
@@ -21,15 +20,17 @@ def _logged(expr: Expr) -> str | None:
     return label(expr.args[0]) if isinstance(expr, Call) and expr.name == "log" else None
 
 
-def _in_words(design: Design, expr: Expr, slopes: Array) -> str:
+def _in_words(model: Model, expr: Expr, slopes: Array) -> str:
     """What goes with a small step in one term. Several slopes are those of the groups."""
     cause = f"one more unit of {label(expr)}"
     if name := _logged(expr):
         cause, slopes = f"1% more {name}", slopes * math.log(1.01)
+    design, family = model.design, model.family
     response = label(design.response)
-    ratio_of = {"binomial": f"odds of {response}", "poisson": f"expected {response}"}.get(
-        design.spec.family, _logged(design.response)
-    )
+    if not family.is_least_squares and family.ratio_of is None:
+        response = f"linear predictor of {response}"
+    logged = _logged(design.response) if family.is_least_squares else None
+    ratio_of = family.ratio_of.format(response) if family.ratio_of else logged
 
     def change(slope: float) -> str:
         size = f"{number(abs(math.expm1(min(slope, 700))) * 100, 3)}%" if ratio_of else number(abs(slope), 3)
@@ -62,33 +63,35 @@ def _slopes(model: Model) -> list[str]:
         slopes = estimates[kept, start]
         strength = float(np.median(np.nan_to_num(np.abs(slopes) / errors[kept, start])))
         doubt = " The data are also consistent with no effect." if 0 < strength < 2 else ""
-        found.append((strength, _in_words(design, atom[0], slopes) + doubt))
+        found.append((strength, _in_words(model, atom[0], slopes) + doubt))
     return [sentence for _, sentence in sorted(found, reverse=True)[:_EXPLAINED_TERMS]]
 
 
 @np.errstate(all="ignore")
 def about_the_fit(model: Model) -> list[str]:
-    figures, response = tables.figures(model), label(model.design.response)
-    rows = f"{model.moments.row_counts[COUNT].sum():,.0f} rows"
+    statistics, response = fit_statistics(model), label(model.design.response)
+    rows = f"{model.n_obs.sum():,.0f} rows"
     if model.design.by:
-        explained = figures["r2"][np.isfinite(figures["r2"])]
+        explained = statistics["r2"][np.isfinite(statistics["r2"])]
         typical = (
             f" In the median group it accounts for {np.median(explained):.1%} of the variation in {response}."
             if len(explained)
             else ""
         )
         return [f"The model was fitted to each of {len(model):,} groups, on {rows} in all.{typical}", *_slopes(model)]
-    if model.design.spec.family != "gaussian":
+    if not model.family.is_least_squares:
         opening = (
-            f"On {rows}, the model removes {1 - figures['deviance'][0] / figures['null_deviance'][0]:.1%} of the "
+            f"On {rows}, the model removes {1 - statistics['deviance'][0] / statistics['null_deviance'][0]:.1%} of the "
             f"deviance of {response}."
         )
     else:
         about = "" if model.design.has_intercept or model.effects else " about zero"
-        opening = f"On {rows}, the model accounts for {figures['r2'][0]:.1%} of the variation in {response}{about}."
+        opening = f"On {rows}, the model accounts for {statistics['r2'][0]:.1%} of the variation in {response}{about}."
         if model.effects:
-            opening += f" Of what the fixed effects leave, the other terms account for {figures['r2_within'][0]:.1%}."
-        if np.isfinite(sigma := figures["sigma"][0]):
+            opening += (
+                f" Of what the fixed effects leave, the other terms account for {statistics['r2_within'][0]:.1%}."
+            )
+        if np.isfinite(sigma := statistics["sigma"][0]):
             opening += f" A typical error is {number(sigma, 3)}."
     return [opening, *_slopes(model)]
 
@@ -102,7 +105,7 @@ def about_the_residuals(findings: Findings, tests: pa.Table) -> list[str]:
     if spread["p_value"] is not None and spread["p_value"] < 0.01:
         remedy = (
             "The standard errors allow for that."
-            if findings.model.design.spec.is_robust
+            if findings.model.vcov.is_robust
             else "Robust errors (vcov HC1) allow for that."
         )
         lines.append(

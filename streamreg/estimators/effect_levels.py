@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.arrays import Array, raw_values, take, to_arrow
-from streamreg.execution.scan import Scan
+from streamreg.execution.executor import Executor
 from streamreg.execution.spool import Spool
 from streamreg.execution.threads import coalesce
 from streamreg.moments.accumulate import MomentAccumulator, grow
@@ -22,7 +22,7 @@ _EDGE_ROWS = 1 << 20
 
 
 def level_keys(moments: Moments, keys: KeySet) -> list[pa.Array]:
-    """The group columns and the key columns of each level of an effect."""
+    """Return the group columns and the key columns of each level of an effect."""
     cells = moments.tables[keys].cells
     return [
         *(take(column, cells[0]) for column in moments.groups),
@@ -49,7 +49,7 @@ class _Gathered:
         return _Gathered(merge([part.moments for part in parts]), [share for part in parts for share in part.shares])
 
 
-class _Reducer:
+class _LevelReducer:
     def __init__(self, start: Callable[[], MomentAccumulator], effects: list[KeySet]) -> None:
         self._accumulator, self._effects = start(), effects
         self._counts: list[Array] = [np.zeros(0) for _ in effects]
@@ -82,7 +82,7 @@ class _Reducer:
 
 
 @dataclass(frozen=True)
-class EffectScan:
+class EffectLevels:
     """Levels are numbered as the cells of their tables in `moments`."""
 
     moments: Moments
@@ -90,14 +90,16 @@ class EffectScan:
     edges: Spool  # a column of levels for each effect, then any weight and frequency
 
     @classmethod
-    def of(cls, scan: Scan) -> "EffectScan":
-        effects = scan.design.effects
-        gathered = scan.reduce(partial(_Reducer, scan.accumulators(exact=False), effects), _Gathered.merge)
-        moments = gathered.moments.sort(scan.design.group_orders)
+    def gather(cls, executor: Executor) -> "EffectLevels":
+        effects = executor.design.effects
+        gathered = executor.reduce(
+            partial(_LevelReducer, executor.scan.accumulators(exact=False), effects), _Gathered.merge
+        )
+        moments = gathered.moments.sort(executor.design.group_orders)
         lookups = [Lookup(level_keys(moments, keys)) for keys in effects]
         counts = [np.zeros(moments.tables[keys].cells.shape[1]) for keys in effects]
 
-        def renumbered() -> Iterator[pa.RecordBatch]:
+        def renumber() -> Iterator[pa.RecordBatch]:
             while gathered.shares:
                 share = gathered.shares.pop()
                 positions = [
@@ -114,10 +116,10 @@ class EffectScan:
                     yield pa.RecordBatch.from_arrays([*levels, *batch.columns[len(levels) :]], schema=batch.schema)
 
         rows = max(_EDGE_ROWS, 4 * max(map(len, counts)))
-        return cls(moments, counts, Spool(coalesce(renumbered(), rows), EDGE_BYTES))
+        return cls(moments, counts, Spool(coalesce(renumber(), rows), EDGE_BYTES))
 
     def singleton_levels(self) -> list[Array]:
-        """The levels that are left with no rows once singletons have been dropped again and again."""
+        """Return the levels that are left with no rows once singletons have been dropped again and again."""
         singletons = [count == 1 for count in self.counts]
         while len(singletons) > 1 and any(each.any() for each in singletons):
             left = [np.zeros(len(each)) for each in singletons]

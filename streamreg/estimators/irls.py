@@ -1,177 +1,203 @@
-"""Logistic and Poisson regression: each Newton step is a weighted least-squares pass."""
+"""Generalized linear models, by iteratively reweighted least squares."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from streamreg.arrays import Array, scratch
+from streamreg.arrays import Array
 from streamreg.errors import ConvergenceError, DataError
-from streamreg.estimators.least_squares import Solved, classical, solved, wald_f
-from streamreg.execution.scan import Scan
-from streamreg.families.family import FAMILIES
+from streamreg.estimators.classical import build_model, with_wald_f
+from streamreg.estimators.estimate import Estimate
+from streamreg.estimators.precision import solve_until_precise
+from streamreg.estimators.solution import Solution
+from streamreg.estimators.solver import solve_sums
+from streamreg.execution.executor import Executor
+from streamreg.families.family import Family
 from streamreg.formula.design import Design
 from streamreg.formula.expr import label
-from streamreg.models.model import Model
-from streamreg.models.model_matrix import ModelMatrixBuilder
+from streamreg.models.fitted_values import FittedValues
+from streamreg.models.model import CovarianceMatrix, FitStatistics, Model
 from streamreg.moments.accumulate import MomentAccumulator
 from streamreg.moments.rows import Rows
-from streamreg.moments.sums import COUNT, Moments, merge
+from streamreg.moments.sums import Moments, merge
 
 MOST_PASSES = 100
 _CONVERGED = 1e-8  # the root mean square change of the linear predictor
 _LARGEST_STEP = 1e13  # of a row's working response. Its weight is raised to match, so the gradient stays exact
-_SUMS = ("kernel", "weight", "response", "saturated", "constant", "null_kernel", "null_gradient", "null_curvature")
 
 
-@dataclass(frozen=True)
-class _Pass:
-    moments: Moments
-    sums: dict[str, float]
+@dataclass
+class _Totals:
+    """Weighted sums over the rows."""
 
-    @staticmethod
-    def merge(parts: Sequence["_Pass"]) -> "_Pass":
-        return _Pass(
-            merge([part.moments for part in parts]), {name: sum(part.sums[name] for part in parts) for name in _SUMS}
-        )
+    log_likelihood: float = 0.0
+    # These do not depend on the coefficients, and are made in the first pass only.
+    weight: float = 0.0
+    response: float = 0.0
+    saturated: float = 0.0
+    constant: float = 0.0
+    # With an offset the null model has no closed form, so it takes Newton steps in the same passes.
+    null_log_likelihood: float = 0.0
+    null_score: float = 0.0
+    null_information: float = 0.0
 
 
-class _Reducer:
-    """With no locator yet, it starts from the response itself."""
+def _combine(parts: Sequence[tuple[Moments, _Totals]]) -> tuple[Moments, _Totals]:
+    totals: Counter[str] = Counter()
+    for _, each in parts:
+        totals.update(vars(each))
+    return merge([moments for moments, _ in parts]), _Totals(**totals)
+
+
+class _WorkingSums:
+    """It sums the working response with the working weights. With no fit yet, it starts from the response itself."""
 
     def __init__(
-        self, start: Callable[[], MomentAccumulator], design: Design, builder: ModelMatrixBuilder | None, null: float
+        self,
+        start: Callable[[], MomentAccumulator],
+        design: Design,
+        family: Family,
+        fitted: FittedValues | None,
+        null_intercept: float,
     ) -> None:
-        self._accumulator, self._design, self._builder, self._null = start(), design, builder, null
-        self._family = FAMILIES[design.spec.family]
-        self._sums = dict.fromkeys(_SUMS, 0.0)
+        self._accumulator, self._totals = start(), _Totals()
+        self._design, self._family, self._fitted, self._null_intercept = design, family, fitted, null_intercept
 
     @np.errstate(all="ignore")
     def add(self, rows: Rows) -> None:
-        design, family, weight = self._design, self._family, rows.weight
+        design, family, totals, weight = self._design, self._family, self._totals, rows.weight
         y = rows.atoms[design.response_atom]
-        offset = None if design.offset_atom is None else rows.atoms[design.offset_atom]
 
-        def row_counts(**values: Array) -> None:
-            for name, each in values.items():
-                self._sums[name] += each.sum() if weight is None else each @ weight
+        def total(values: Array, weight: Array | None = weight) -> float:
+            return float(values.sum() if weight is None else values @ weight)
 
-        if self._builder is None:
-            self._check(y)
-            eta = family.link(family.start(y))
-            constant = family.constant(y, rows.atoms[0] if rows.precision is None else rows.precision)
-            self._sums["constant"] += constant.sum() if rows.frequency is None else constant @ rows.frequency
-            row_counts(weight=rows.atoms[0], response=y, saturated=family.saturated(y))
+        if self._fitted is None:
+            self._check_response(y)
+            eta = family.link(family.starting_mean(y))
+            precision = rows.atoms[0] if rows.precision is None else rows.precision
+            totals.constant += total(family.log_likelihood_constant(y, precision), rows.frequency)
+            totals.saturated += total(family.saturated_log_likelihood(y))
+            totals.weight += total(rows.atoms[0])
+            totals.response += total(y)
         else:
-            eta = self._builder.linear(self._builder.locate(rows))
-        residual, variance, cumulant = family.at(eta, y)
-        row_counts(kernel=np.subtract(y * eta, cumulant, out=scratch(y.shape)))
-        if offset is not None:
-            gradient, curvature, cumulant = family.at(offset + self._null, y)
-            row_counts(
-                null_kernel=y * (offset + self._null) - cumulant, null_gradient=gradient, null_curvature=curvature
-            )
-            eta = eta - offset
-        variance = np.maximum(variance, np.abs(residual) / _LARGEST_STEP + 1e-100)
-        atoms = rows.atoms  # overwritten in place: nothing else holds them
-        atoms[design.response_atom] = eta + residual / variance
-        self._accumulator.add(
-            replace(rows, atoms=atoms, precision=variance if rows.precision is None else variance * rows.precision)
-        )
+            eta = self._fitted.linear_predictor(self._fitted.builder.build(rows))
+        score, information, log_likelihood = family.likelihood(eta, y)
+        totals.log_likelihood += total(log_likelihood)
+        if design.offset_atom is not None:
+            null = family.likelihood(rows.atoms[design.offset_atom] + self._null_intercept, y)
+            totals.null_log_likelihood += total(null.log_likelihood)
+            totals.null_score += total(null.score)
+            totals.null_information += total(null.information)
+            eta = eta - rows.atoms[design.offset_atom]
+        information = np.maximum(information, np.abs(score) / _LARGEST_STEP + 1e-100)
+        atoms = list(rows.atoms)
+        atoms[design.response_atom] = eta + score / information
+        working_weight = information if rows.precision is None else information * rows.precision
+        self._accumulator.add(replace(rows, atoms=atoms, precision=working_weight))
 
-    def _check(self, y: Array) -> None:
-        if len(y) and not 0 <= y.min() <= y.max() <= self._family.largest:
-            wanted = (
-                "0 or 1, or a proportion with the trials as weights" if self._family.largest == 1 else "zero or more"
-            )
-            found = y.min() if y.min() < 0 else y.max()
+    def _check_response(self, y: Array) -> None:
+        least, greatest = self._family.response_range
+        if len(y) and not least <= y.min() <= y.max() <= greatest:
             raise DataError(
-                f"{label(self._design.response)} has the value {found:g}; a {self._design.spec.family} response must "
-                f"be {wanted}."
+                f"{label(self._design.response)} has the value {y.min() if y.min() < least else y.max():g}; "
+                f"a {self._family.name} response must be {self._family.response_rule}."
             )
 
-    def finish(self) -> _Pass:
-        return _Pass(self._accumulator.finish(), self._sums)
+    def finish(self) -> tuple[Moments, _Totals]:
+        return self._accumulator.finish(), self._totals
 
 
-def _length(root: Array, kept: Array, step: Array) -> float:
-    """The length of X step, in the weights that gave the root."""
-    return float(np.linalg.norm(np.linalg.solve(root[np.ix_(kept, kept)], step[kept])))
+def _newton_step(
+    executor: Executor, family: Family, model: Model | None, null_intercept: float, exact: bool
+) -> tuple[Solution, _Totals]:
+    """Return the next coefficients, and the totals at this model's."""
+    fitted, center = (None, None) if model is None else (FittedValues(model), model.center.T)
+    start = partial(_WorkingSums, executor.scan.accumulators(exact), executor.design, family, fitted, null_intercept)
+    moments, totals = executor.reduce(start, _combine)
+    return solve_sums(executor.design, moments, center=center, is_reweighted=True), totals
 
 
-def _separation(model: Model, first: Model, step: Array) -> ConvergenceError:
-    size = np.abs(step) / np.maximum(np.linalg.norm(first.bread[0], axis=1), np.finfo(float).tiny)
-    terms = [model.columns.names[at] for at in np.argsort(-size)[:3] if size[at] > size.max() / 10]
-    return ConvergenceError(
-        f"The data are separated: some rows are predicted perfectly, so the coefficients of {', '.join(terms)} have no "
-        "finite estimate. Remove or merge those terms, or leave those rows out with `where`."
-    )
-
-
-@np.errstate(all="ignore")
-def fit_glm(scan: Scan) -> tuple[Model, Solved]:
-    design, family = scan.design, FAMILIES[scan.design.spec.family]
-    exact = False
-
-    def run(model: Model | None, null: float) -> tuple[Solved, dict[str, float]]:
-        nonlocal exact
-        start = partial(
-            _Reducer, scan.accumulators(exact), design, None if model is None else ModelMatrixBuilder(model), null
-        )
-        found = scan.reduce(start, _Pass.merge)
-        result = solved(design, found.moments, center=None if model is None else model.center.T)
-        if result.untrusted.any() and not exact:
-            exact = True
-            return run(model, null)
-        return replace(result, needed_exact_sums=exact), found.sums
-
-    result, fixed = run(None, 0.0)
-    first = model = classical(result)
-    kept, rows = first.kept[0], first.moments.row_counts[COUNT, 0]
-    row_weight = first.row_weight[0]
-    mean = np.array(fixed["response"] / fixed["weight"])
-    null = float(family.link(mean)) if design.has_intercept else 0.0
-    if not np.isfinite(null):
+def _starting_null_intercept(family: Family, first: Model, fixed: _Totals) -> float:
+    design, mean = first.design, np.array(fixed.response / fixed.weight)
+    if not design.has_intercept:
+        return 0.0
+    if not np.isfinite(intercept := float(family.link(mean))):
         raise ConvergenceError(
             f"{label(design.response)} is {mean:g} in every row, so the data are separated and there is nothing to fit."
         )
-    if design.has_intercept and design.offset_atom is not None:
-        null -= first.moments.sum(0, design.offset_atom)[0, 0] / first.moments.sum(0, 0)[0, 0]
-    best, best_kernel = first, -np.inf
+    if design.offset_atom is None:
+        return intercept
+    return intercept - first.moments.sum(0, design.offset_atom)[0, 0] / first.moments.sum(0, 0)[0, 0]
+
+
+def _step_length(model: Model, kept: Array, step: Array) -> float:
+    """Return the length of X step, in the model's working weights."""
+    return float(np.linalg.norm(np.linalg.solve(model.xtx_inv_factor[0][np.ix_(kept, kept)], step[kept])))
+
+
+def _measure_step(first: Model, model: Model, step: Array) -> float:
+    """Return how far a step moves the linear predictor. Separation shows as a move of rows that have no weight left."""
+    kept, row_weight = first.kept[0], first.row_weight[0]
+    change = _step_length(first, kept, step) / np.sqrt(row_weight)
+    lost_a_column = (model.kept[0] != kept).any()
+    if lost_a_column or (change > 1e-2 and _step_length(model, kept, step) ** 2 < 1e-10 * row_weight):
+        size = np.abs(step) / np.maximum(np.linalg.norm(first.xtx_inv_factor[0], axis=1), np.finfo(float).tiny)
+        terms = [model.columns.names[at] for at in np.argsort(-size)[:3] if size[at] > size.max() / 10]
+        raise ConvergenceError(
+            f"The data are separated: some rows are predicted perfectly, so the coefficients of {', '.join(terms)} "
+            "have no finite estimate. Remove or merge those terms, or leave those rows out with `where`."
+        )
+    return float(change)
+
+
+@np.errstate(all="ignore")
+def fit_irls(executor: Executor, family: Family) -> Estimate:
+    """Maximise the likelihood by Fisher scoring (McCullagh and Nelder 1989, section 2.5).
+
+    Each pass regresses z = eta + score / information on X, with the information as weights. The classical covariance
+    is (X'WX)^-1 at the last weights.
+    """
+    design = executor.design
+    solution, fixed = solve_until_precise(partial(_newton_step, executor, family, None, 0.0))
+    first = best = model = build_model(solution)
+    null_intercept, best_log_likelihood = _starting_null_intercept(family, first, fixed), -np.inf
     for _ in range(MOST_PASSES):
-        result, sums = run(model, null)
-        if not sums["kernel"] >= best_kernel - 1e-9 * abs(best_kernel):
+        step = partial(_newton_step, executor, family, model, null_intercept)
+        solution, totals = solve_until_precise(step, solution.is_exact)
+        if not totals.log_likelihood >= best_log_likelihood - 1e-9 * abs(best_log_likelihood):
             model = replace(model, coef=(model.coef + best.coef) / 2)  # the step overshot
             continue
-        best, best_kernel, model = model, sums["kernel"], classical(result)
-        step = (model.coef - best.coef)[0]
-        change = _length(first.bread[0], kept, step) / np.sqrt(row_weight)
-        if (model.kept[0] != kept).any() or (
-            change > 1e-2 and _length(model.bread[0], kept, step) ** 2 < 1e-10 * row_weight
-        ):
-            raise _separation(model, first, step)
-        null_step = (
-            np.clip(sums["null_gradient"] / sums["null_curvature"], -3, 3)
-            if design.has_intercept and sums["null_curvature"]
-            else 0
-        )
-        if change < min(_CONVERGED * np.sqrt(rows), 1e-3) and abs(null_step) < _CONVERGED:
-            break
-        null += null_step
-    else:
-        raise ConvergenceError(
-            f"The fit did not converge in {MOST_PASSES} passes. "
-            "Look for separation, extreme values or nearly collinear terms."
-        )
-    if design.offset_atom is None:
-        sums["null_kernel"] = null * fixed["response"] - fixed["weight"] * float(family.at(np.array(null), mean)[2])
-    figures = {name: model.figures[name] for name in ("df_resid", "df_model", "condition_number")}
-    figures |= {
-        "df_test": np.array([np.inf]),
-        "deviance": np.array([2 * (fixed["saturated"] - sums["kernel"])]),
-        "null_deviance": np.array([2 * (fixed["saturated"] - sums["null_kernel"])]),
-        "log_likelihood": np.array([sums["kernel"] + fixed["constant"]]),
-    }
-    model = replace(model, root=model.bread, figures=figures)
-    return model.with_figures(f_statistic=wald_f(model)), result
+        best, best_log_likelihood, model = model, totals.log_likelihood, build_model(solution)
+        change, null_step = _measure_step(first, model, (model.coef - best.coef)[0]), 0.0
+        if design.has_intercept and totals.null_information:
+            null_step = np.clip(totals.null_score / totals.null_information, -3, 3)
+        if change < min(_CONVERGED * np.sqrt(first.n_obs[0]), 1e-3) and abs(null_step) < _CONVERGED:
+            return Estimate(_as_glm(model, family, fixed, totals, null_intercept), solution.is_exact)
+        null_intercept += null_step
+    raise ConvergenceError(
+        f"The fit did not converge in {MOST_PASSES} passes. "
+        "Look for separation, extreme values or nearly collinear terms."
+    )
+
+
+def _as_glm(working: Model, family: Family, fixed: _Totals, last: _Totals, null_intercept: float) -> Model:
+    """Turn the last weighted least-squares fit into the model itself."""
+    null_log_likelihood = last.null_log_likelihood
+    if working.design.offset_atom is None:
+        at_mean = family.likelihood(np.array([null_intercept]), np.array([fixed.response / fixed.weight]))
+        null_log_likelihood = fixed.weight * at_mean.log_likelihood[0]
+    statistics = FitStatistics(
+        df_resid=working.statistics.df_resid,
+        df_model=working.statistics.df_model,
+        df_test=np.array([np.inf]),
+        f_statistic=np.array([np.nan]),
+        condition_number=working.statistics.condition_number,
+        deviance=np.array([2 * (fixed.saturated - last.log_likelihood)]),
+        null_deviance=np.array([2 * (fixed.saturated - null_log_likelihood)]),
+        log_likelihood=np.array([last.log_likelihood + fixed.constant]),
+    )
+    vcov = CovarianceMatrix.classical(working.xtx_inv_factor)
+    return with_wald_f(replace(working, family=family, vcov=vcov, statistics=statistics))

@@ -10,115 +10,120 @@ import numpy as np
 from streamreg import limits
 from streamreg.arrays import Array, raw_values, take
 from streamreg.errors import DataError, LimitError
-from streamreg.estimators.effect_levels import EffectScan, level_keys
-from streamreg.estimators.least_squares import Solved, check_keys, classical, require_rows, wald_f
-from streamreg.estimators.solution import TRUSTED, estimate
-from streamreg.execution.scan import Scan
+from streamreg.estimators.classical import build_model
+from streamreg.estimators.effect_levels import EffectLevels, level_keys
+from streamreg.estimators.estimate import Estimate
+from streamreg.estimators.precision import needs_refinement, solve_until_precise
+from streamreg.estimators.solution import Solution
+from streamreg.estimators.solver import check_rows, solve_gram
+from streamreg.execution.executor import Executor
+from streamreg.execution.scan import View
 from streamreg.execution.threads import in_order
 from streamreg.formula.columns import Columns
-from streamreg.models.model import Effect, Model
+from streamreg.models.effects import Effect, WithinGram
+from streamreg.models.model import Model
 from streamreg.models.model_matrix import ModelMatrixBuilder
 from streamreg.models.normal_equations import NormalEquations
 from streamreg.moments.layout import KeySet, Layout, union
 from streamreg.moments.levels import Lookup
 from streamreg.moments.rows import Rows
-from streamreg.moments.sums import COUNT
+from streamreg.moments.sums import COUNT, merge
 from streamreg.numerics import double_double as dd
 from streamreg.numerics.codes import TupleIndex
-from streamreg.numerics.solve import diagonal
+from streamreg.numerics.solve import ColumnTolerance, diagonal
 from streamreg.numerics.vcov_factors import outer_sums
-from streamreg.vcov.heteroskedastic import aligned, dense_gram
 
 # What may be left of a column that the effects absorb: after subtracting sums, and after subtracting in each row.
-_BLUR_OF_SUMS = 1e-7
-_BLUR_OF_ROWS = (1e-12, 1e-8)  # with one effect, and with more
+_NOISE_OF_SUMS = 1e-7
+_NOISE_OF_ROWS = (1e-12, 1e-8)  # with one effect, and with more
 
 
-def _without_levels(effects: list[KeySet], dead: list[Lookup], rows: Rows) -> Rows:
+def _drop_levels(effects: list[KeySet], levels: list[Lookup], rows: Rows) -> Rows:
     found = [
         each.find([*rows.groups, *(rows.keys[key] for key in keys)], len(rows)) >= 0
-        for keys, each in zip(effects, dead, strict=True)
+        for keys, each in zip(effects, levels, strict=True)
     ]
-    gone = np.any(found, axis=0)
-    return rows.with_flagged(np.flatnonzero(gone), 0).take(np.flatnonzero(~gone)) if gone.any() else rows
+    is_gone = np.any(found, axis=0)
+    return rows.drop(is_gone) if is_gone.any() else rows
 
 
-def _without_singletons(scan: Scan) -> tuple[Scan, EffectScan, Array]:
-    first = EffectScan.of(scan)
-    require_rows(scan.design, first.moments)
-    check_keys(scan.design, first.moments)
-    dead = [np.flatnonzero(each) for each in first.singleton_levels()]
-    if not any(map(len, dead)):
-        return scan, first, np.zeros(len(first.moments))
-    effects, before = scan.design.effects, first.moments.row_counts[COUNT]
+def _gather_without_singletons(executor: Executor) -> tuple[EffectLevels, View | None, Array]:
+    """Return the levels, the view that drops the singletons if there are any, and each group's number of them."""
+    found, effects = EffectLevels.gather(executor), executor.design.effects
+    check_rows(executor.design, found.moments)
+    singletons, n_before = [np.flatnonzero(each) for each in found.singleton_levels()], found.moments.row_counts[COUNT]
+    if not any(map(len, singletons)):
+        return found, None, np.zeros(len(n_before))
     lookups = [
-        Lookup([take(column, index) for column in level_keys(first.moments, keys)])
-        for keys, index in zip(effects, dead, strict=True)
+        Lookup([take(column, index) for column in level_keys(found.moments, keys)])
+        for keys, index in zip(effects, singletons, strict=True)
     ]
-    del first
-    scan = scan.viewed(partial(_without_levels, effects, lookups))
-    second = EffectScan.of(scan)
-    if not second.moments.row_counts[COUNT].any():
+    del found  # so that the levels of both passes are not in memory at once
+    view = partial(_drop_levels, effects, lookups)
+    found = EffectLevels.gather(executor.with_view(view))
+    if not found.moments.row_counts[COUNT].any():
         raise DataError(
             "Every row is alone at its level of a fixed effect, so nothing is left to fit. Absorb a coarser effect."
         )
-    return scan, second, before - second.moments.row_counts[COUNT]
+    return found, view, n_before - found.moments.row_counts[COUNT]
 
 
-def _level_sums(system: NormalEquations, effect: KeySet) -> Array:
-    """(levels, columns): the sum of each column over each level's rows."""
-    moments = system.moments
+def _level_sums(equations: NormalEquations, effect: KeySet) -> Array:
+    """Return the sum of each column over each level's rows, as (levels, columns)."""
+    moments = equations.centred
     own = moments.tables[effect].cells
-    sums = np.zeros((own.shape[1], len(system.columns)))
+    sums = np.zeros((own.shape[1], len(equations.columns)))
     index = None
-    for keys in system.key_sets:
+    for keys in equations.key_sets:
         table = union(effect, keys)
         cells, level = moments.tables[table].cells, np.arange(own.shape[1])
         if table != effect:
             index = index or TupleIndex(len(own))
             position = np.argsort(index.encode(list(own)))
             level = position[index.find([cells[0], *(cells[1 + table.index(key)] for key in effect)])]
-        atoms, placed = system.placed(keys, table, cells)
+        atoms, placed = equations.place_blocks(keys, table, cells)
         sums[level, placed] = moments.tables[table].products[0, moments.layout.tables[table].position(0, atoms)]
     return sums
 
 
-def _solved_effects(
-    system: NormalEquations, found: EffectScan, scale: Array, threads: int
+def _solve_effects(
+    equations: NormalEquations, found: EffectLevels, scale: Array, threads: int
 ) -> tuple[list[Effect], Array, Array]:
-    """The effects of every column, the cross-products that they explain, and how many parameters they are."""
-    moments, effects, size = system.moments, system.columns.design.effects, len(system.moments)
+    """Return the effects of every column, the cross-products that they explain, and how many parameters they are."""
+    moments, effects, size = equations.centred, equations.columns.design.effects, len(equations.centred)
     order = sorted(range(len(effects)), key=lambda at: -len(found.counts[at]))
     groups = [moments.tables[effects[at]].cells[0] for at in order]
     weights = [moments.tables[effects[at]].products[0, 0] for at in order]
-    if sum(map(len, weights)) * len(system.columns) > limits.EFFECT_CELLS:
+    if sum(map(len, weights)) * len(equations.columns) > limits.EFFECT_CELLS:
         raise LimitError(
             f"The effects' levels times the columns are past the limit of {limits.EFFECT_CELLS:,}. "
             "Absorb the categories too."
         )
     scales = [scale[0] if size == 1 else scale[group] for group in groups]
-    sums = [_level_sums(system, effects[at]) / each for at, each in zip(order, scales, strict=True)]
+    sums = [_level_sums(equations, effects[at]) / each for at, each in zip(order, scales, strict=True)]
     if len(effects) == 1:
         means, left = [sums[0] / weights[0][:, None]], [0.0]
-        redundant, probes = np.zeros(size), [np.zeros(len(weights[0]))]
+        redundant, null_vectors = np.zeros(size), [np.zeros(len(weights[0]))]
     else:
-        demeaner = _demeaner(found, order, weights, threads)
+        demeaner = _make_demeaner(found, order, weights, threads)
         means, left = demeaner.solve(sums)
-        redundant, probes = demeaner.redundancy(groups, size)
+        redundant, null_vectors = demeaner.redundancy(groups, size)
     explained: Any = sum(
         outer_sums(mean, each + rest, group, size)
         for mean, each, rest, group in zip(means, sums, left, groups, strict=True)
     )
     explained = (explained + explained.mT) / 2 * scale[:, :, None] * scale[:, None, :]
     solved = {
-        at: Effect(group, level_keys(moments, effects[at])[len(moments.groups) :], weight, mean * each, probe)
-        for at, group, weight, mean, each, probe in zip(order, groups, weights, means, scales, probes, strict=True)
+        at: Effect(group, level_keys(moments, effects[at])[len(moments.groups) :], weight, mean * each, null_vector)
+        for at, group, weight, mean, each, null_vector in zip(
+            order, groups, weights, means, scales, null_vectors, strict=True
+        )
     }
     parameters = sum(np.bincount(group, minlength=size) for group in groups) - redundant
     return [solved[at] for at in range(len(effects))], explained, parameters
 
 
-def _demeaner(found: EffectScan, order: list[int], weights: list[Array], threads: int) -> Any:
+def _make_demeaner(found: EffectLevels, order: list[int], weights: list[Array], threads: int) -> Any:
     from streamreg.numerics.demean import Demeaner, EffectCodes
 
     ones = np.ones(0)
@@ -136,42 +141,78 @@ def _demeaner(found: EffectScan, order: list[int], weights: list[Array], threads
     return Demeaner(weights, each, chunks)
 
 
-def _demeaned(builder: ModelMatrixBuilder, rows: Rows) -> Rows:
-    x = builder.locate(rows)
-    response = builder.centred_response(rows, x) - x.base
-    return replace(rows, atoms=[rows.atoms[0], *x.dense(builder.width), response])
+def _demean(builder: ModelMatrixBuilder, rows: Rows) -> Rows:
+    x = builder.build(rows)
+    return replace(rows, atoms=[rows.atoms[0], *x.dense(builder.width), builder.centred_response(rows, x) - x.base])
+
+
+def _sum_demeaned_rows(executor: Executor, equations: NormalEquations, effects: list[Effect]) -> Array:
+    columns, moments = equations.columns, equations.moments
+    builder = ModelMatrixBuilder(columns, equations.center.T, moments.groups, effects, with_instruments=True)
+    start = executor.scan.accumulators(exact=bool(moments.groups), layout=Layout.of(len(columns) + 1))
+    return executor.with_view(partial(_demean, builder)).reduce(start, merge).align(moments).dense_gram()
+
+
+def within_tolerance(equations: NormalEquations, within: WithinGram) -> ColumnTolerance:
+    """A demeaned column carries the rounding of its source, or that of taking the effects out."""
+    source = equations.tolerance(equations.gram(), slice(0, len(equations.moments)))
+    return replace(source, fine=np.maximum(source.fine, within.noise))
+
+
+def solve_within(equations: NormalEquations, within: WithinGram, float64_squares: Array) -> Solution:
+    groups = slice(0, len(equations.moments))
+    return solve_gram(equations, groups, within.gram, within_tolerance(equations, within), float64_squares)
+
+
+def build_within_model(
+    solution: Solution, effects: list[Effect], within: WithinGram, n_singletons: Array | None
+) -> Model:
+    model = replace(build_model(solution, within.n_parameters), effects=effects, within=within)
+    ss_within = np.where(model.fitted, within.gram[0, :, -1, -1], np.nan)
+    return model.with_statistics(ss_within=ss_within, n_singletons=n_singletons)
 
 
 @np.errstate(all="ignore")
-def fit_with_effects(scan: Scan) -> tuple[Scan, Model, Solved]:
-    """Also returns the scan without its singletons, for further passes."""
-    scan, found, singletons = _without_singletons(scan)
-    design, moments = scan.design, found.moments
-    system = NormalEquations.of(Columns.of(design, moments), moments)
-    everything, columns, weight = slice(0, len(moments)), system.columns, moments.sum(0, 0)[0]
-    gram = system.gram()
-    source_blur, float64_squares = (
-        system.rounding(gram, everything),
-        diagonal(gram[0]) + system.float64_squares(everything),
+def fit_within(executor: Executor) -> Estimate:
+    """Estimate b = (X'MX)^-1 X'My, where M takes out the effects' dummies (Frisch and Waugh 1933; Lovell 1963).
+
+    X'MX is X'X less what the effects explain, so one pass is enough. Singletons are dropped first (Correia 2015).
+    """
+    found, view, n_singletons = _gather_without_singletons(executor)
+    equations = NormalEquations.of(Columns.of(executor.design, found.moments), found.moments)
+    gram = equations.gram()
+    squares = diagonal(gram[0]) + equations.float64_squares(slice(0, len(found.moments)))
+    lengths = np.sqrt(np.abs(squares))
+    scale = np.where(lengths > 0, lengths, 1)
+    effects, explained, n_parameters = _solve_effects(equations, found, scale, executor.workers)
+    del found  # the rows' levels are large, and are no longer needed
+
+    def solve(row_by_row: bool) -> tuple[Solution, WithinGram]:
+        if not row_by_row:
+            within = WithinGram(dd.add(gram, dd.lift(-explained)), lengths * _NOISE_OF_SUMS, n_parameters)
+            return solve_within(equations, within, squares), within
+        # The effects take nearly all of some column, so that subtracting sums would cancel its digits.
+        demeaned = _sum_demeaned_rows(executor if view is None else executor.with_view(view), equations, effects)
+        within = WithinGram(demeaned, lengths * _NOISE_OF_ROWS[len(effects) > 1], n_parameters)
+        return solve_within(equations, within, np.zeros_like(squares)), within
+
+    solution, within = solve_until_precise(solve)
+    model = build_within_model(solution, effects, within, n_singletons)
+    return Estimate(model, solution.is_exact, solution.first_stage, view)
+
+
+def recover_within_gram(model: Model) -> WithinGram:
+    """Return the model's demeaned cross-products. One of format version 1 did not keep them, but its sums give them."""
+    if model.within is not None:
+        return model.within
+    equations = NormalEquations.of(model.columns, model.moments, model.center.T)
+    explained: Any = sum(
+        outer_sums(effect.means, _level_sums(equations, keys), effect.group, len(model))
+        for effect, keys in zip(model.effects, model.design.effects, strict=True)
     )
-    scale = np.sqrt(np.where(float64_squares > 0, float64_squares, 1))
-    effects, explained, absorbed = _solved_effects(system, found, scale, scan.execution.workers)
-    del found
-
-    def fitted(within: Array, precision: float, float64_squares: Array) -> Solved:
-        rounding = replace(source_blur, fine=np.maximum(source_blur.fine, scale * precision))
-        return Solved(moments, system, estimate(columns, columns.active, within, rounding, float64_squares, weight))
-
-    within = dd.add(gram, dd.lift(-explained))
-    result = fitted(within, _BLUR_OF_SUMS, float64_squares)
-    if (result.estimates.error_growth > TRUSTED).any():
-        # The effects take nearly all of some column, so what is left is summed row by row, not found by subtraction.
-        count = columns.regressor_count
-        empty = np.zeros((len(moments), count))
-        means_only = Model(columns, moments, system.center.T, empty, empty, empty, empty, empty, empty, {}, effects)
-        view = partial(_demeaned, ModelMatrixBuilder(means_only, with_instruments=True))
-        within = dense_gram(aligned(scan.moments(bool(scan.groups), view, Layout.of(len(columns) + 1)), means_only))
-        result = replace(fitted(within, _BLUR_OF_ROWS[len(effects) > 1], float64_squares * 0), needed_exact_sums=True)
-    model = replace(classical(result, absorbed), effects=effects)
-    ss_within = np.where(model.fitted, within[0, :, -1, -1], np.nan)
-    return scan, model.with_figures(f_statistic=wald_f(model), ss_within=ss_within, n_singletons=singletons), result
+    gram, n_parameters = equations.gram(), model.n_obs - model.statistics.df_resid - model.kept.sum(axis=1)
+    squares, demeaned = np.abs(diagonal(gram[0])), dd.add(gram, dd.lift(-(explained + explained.mT) / 2))
+    within = WithinGram(demeaned, np.sqrt(squares) * _NOISE_OF_SUMS, n_parameters)
+    if not model.fitted.all() or needs_refinement(solve_within(equations, within, squares)).any():
+        raise DataError("This model was saved by an earlier version, without the sums that this needs. Fit it again.")
+    return within

@@ -2,126 +2,104 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from streamreg import limits
-from streamreg.arrays import Array, floats_or_nan, is_text, null_mask, raw_values, texts, to_arrow
+from streamreg.arrays import Array, floats_or_nan
 from streamreg.errors import DataError, SourceError
+from streamreg.execution.bound_table import BoundTable
+from streamreg.execution.executor import Combine, Executor, Reducer, Result, RowsDifferError, ScoreMoments, ScoreReducer
 from streamreg.execution.scan import Scan
-from streamreg.execution.streaming import RowsDifferError
 from streamreg.formula.evaluate import bad_weight, out_of_range, undefined
-from streamreg.formula.expr import COMPARISONS, Call, Column, Expr, label
-from streamreg.formula.kinds import kind_of
+from streamreg.formula.expr import Expr, label
 from streamreg.formula.text_check import TextAsNumberError
-from streamreg.formula.transforms.dates import DATE_PARTS, DAY
 from streamreg.formula.values import as_float
 from streamreg.moments.accumulate import MomentAccumulator, rounding_growth
 from streamreg.moments.hashing import hash_rows
-from streamreg.moments.levels import canonical_type
 from streamreg.moments.rows import Dropped, Rows
 from streamreg.moments.sums import COUNT, DROPPED, Moments
-from streamreg.names import Names
 from streamreg.numerics import double_double as dd
-from streamreg.sources.sql_table import SqlTable, UnsummableError
-from streamreg.sql.expressions import Compiler
-from streamreg.sql.sum_queries import CHECKSUM, Query, SumQueries, Tag, fingerprint, misfit_probe
-
-Result = TypeVar("Result")
+from streamreg.sources.sql_table import UnsummableError
+from streamreg.sql.linear_form import LinearForm
+from streamreg.sql.sum_queries import CHECKSUM, Query, SumQueries, Tag, misfit_probe
 
 
 class _IncompleteRowsError(Exception):
     """The query that assumed complete rows met one that is not."""
 
 
-@dataclass(frozen=True)
-class BoundTable:
-    """A scan's design, bound to its source's table."""
+class SqlExecutor(Executor):
+    """It has the database make the sums. Unless the table is known to repeat, its queries are compared."""
 
-    scan: Scan
-    table: SqlTable
+    strategy = "sql"
+    can_sum_exactly = False
 
-    @property
-    def _fields(self) -> dict[str, pa.Field]:
-        schema, names = self.table.schema, Names(self.table.schema.names)
-        return {name: schema.field(names.resolve(name)) for name in self.scan.design.inputs}
+    def __init__(self, scan: Scan, bound: BoundTable, queries: SumQueries, is_large: bool) -> None:
+        """If it `is_large`, the cells may be too many to fetch at once."""
+        super().__init__(scan)
+        self._bound, self._queries, self._is_large = bound, queries, is_large
+        self._file_state = scan.source.state()
+        self._checksums: dict[str, int] = {}
 
-    @property
-    def compiler(self) -> Compiler:
-        columns = {name: (field.name, kind_of(field.type)) for name, field in self._fields.items()}
-        doubles = frozenset(name for name, field in self._fields.items() if b"double" in (field.metadata or {}))
-        return Compiler(self.table.database.dialect, columns, doubles)
-
-    def key_type(self, expr: Expr) -> pa.DataType:
-        if isinstance(expr, Column):
-            return canonical_type(self._fields[expr.name].type)
-        assert isinstance(expr, Call)
-        if expr.name == "I" and isinstance(expr.args[0], Column | Call):
-            return self.key_type(expr.args[0])
-        return pa.date32() if expr.name == DAY else pa.int64() if expr.name in DATE_PARTS else pa.float64()
-
-    def key_values(self, expr: Expr, array: pa.Array) -> pa.Array:
-        """As a stream gives them."""
-        while isinstance(expr, Call) and expr.name == "I":
-            expr = expr.args[0]
-        if isinstance(expr, Call) and expr.name in COMPARISONS:
-            return to_arrow(raw_values(array) != 0, null_mask(array))
-        if (end := self.table.database.dialect.text_end) and is_text(array.type):
-            return texts([value and value.removesuffix(end) for value in array.to_pylist()])
-        return array.cast(self.key_type(expr)) if isinstance(expr, Column | Call) else array
-
-    def fingerprints(self, partition: Expr) -> pa.Table:
-        """Each partition, its rows and its hash."""
-        sql = fingerprint(self.scan.design, self.compiler, self.table.from_clause(), partition)
-        types = [self.key_type(partition), pa.float64(), pa.string()]
-        batches = list(self.table.database.query(sql, types))
-        columns = [
-            pa.concat_arrays([batch[at].cast(kind) for batch in batches] or [pa.nulls(0, kind)])
-            for at, kind in enumerate(types)
-        ]
-        columns[0] = self.key_values(partition, columns[0])
-        return pa.Table.from_arrays(columns, ["partition", "rows", "hash"])
-
-
-@dataclass
-class InDatabase:
-    """The executor that has the database make the sums. Unless the table is known to repeat, queries are compared."""
-
-    bound: BoundTable
-    queries: SumQueries
-    is_large: bool  # the cells may be too many to fetch at once
-    file_state: list[tuple[int, ...]]
-    _checksums: dict[str, int] = field(default_factory=dict)
-
-    def attempt(self, task: Callable[[], Result]) -> Result | None:
-        """Run a task's queries. Under the strategy auto, return None where streaming the rows would do better."""
-        scan = self.bound.scan
-        try:
-            with self.bound.table.database.recoverable():
-                result = task()
-            if scan.source.state() != self.file_state:
-                raise RowsDifferError
-        except (SourceError, DataError) as error:
-            can_stream = isinstance(error, RowsDifferError | UnsummableError) or "out of range" in str(error)
-            can_stream |= isinstance(error, DataError) and bool(self._checksums)  # it may come of other rows
-            if scan.execution.strategy == "sql" or not can_stream:
-                raise
-            return None
-        return result
+    def can_fall_back(self, error: Exception) -> bool:
+        """Whether to stream the rows instead. If the fault lies with the source, the stream will meet it too."""
+        may_come_of_other_rows = isinstance(error, DataError) and bool(self._checksums)
+        is_mendable = isinstance(error, SourceError | UnsummableError) or may_come_of_other_rows
+        return is_mendable and self.scan.settings.strategy == "auto"
 
     def statements(self) -> list[str]:
-        filter_nulls = replace(self.queries, filter_nulls=True)
-        return [query.sql for query in (*filter_nulls.products(), filter_nulls.dropped())]
+        queries = replace(self._queries, filter_nulls=True)
+        return [query.sql for query in (*queries.products(), queries.dropped())]
+
+    def moments(self, exact: bool = False) -> Moments:
+        with self._querying():
+            self._refuse_misfits()
+            moments = self._sum_complete_rows()
+        self.scan.meter.rows += int(moments.row_counts[[COUNT, DROPPED]].sum())
+        return moments
+
+    def sum_again(self, moments: Moments, doubted: Array) -> Moments | None:
+        """A database has only float64, so all that can be done is to sum about a better point."""
+        if self.scan.settings.strategy == "sql" and self.design.groups:
+            self._queries = replace(self._queries, shift_by_group=True)
+            return self.moments()
+        mean, std = moments.mean_and_std()
+        # Sums about a point over 2 SD from the mean lose digits to cancellation.
+        if not np.any(np.abs(mean - self._queries.shift[1:]) > 2 * std):
+            return None
+        self._queries = replace(self._queries, shift=[0.0, *mean.tolist()])
+        return self.moments()
+
+    def score_moments(self, start: Callable[[], Reducer[ScoreMoments]], residual: LinearForm) -> ScoreMoments:
+        with self._querying():
+            return ScoreMoments(self._sum_complete_rows(residual.to_sql(self._queries.compiler)))
+
+    def reduce_scores(
+        self, start: Callable[[], ScoreReducer[Result]], combine: Combine[Result], residual: LinearForm
+    ) -> Result:
+        reducer = start()
+        with self._querying():
+            for cells in self._score_totals(residual):
+                reducer.add_totals(cells)
+        return reducer.finish()
+
+    @contextmanager
+    def _querying(self) -> Iterator[None]:
+        with self._bound.table.database.recoverable():
+            yield
+        if self.scan.source.state() != self._file_state:
+            raise RowsDifferError
 
     def _results(self, query: Query, is_large: bool = False) -> Iterator[tuple[list[pa.Array], dict[Tag, Array]]]:
-        types = [*map(self.bound.key_type, query.keys), *[pa.float64()] * len(query.tags)]
+        types = [*map(self._bound.key_type, query.keys), *[pa.float64()] * len(query.tags)]
         checksums: Counter[str] = Counter()
-        for batch in self.bound.table.database.query(query.sql, types, self.is_large or is_large):
+        for batch in self._bound.table.database.query(query.sql, types, self._is_large or is_large):
             arrays = batch.columns
-            keys = [self.bound.key_values(expr, array) for expr, array in zip(query.keys, arrays, strict=False)]
+            keys = [self._bound.key_values(expr, array) for expr, array in zip(query.keys, arrays, strict=False)]
             sums = (floats_or_nan(array.cast(pa.float64())) for array in arrays[len(keys) :])
             columns = dict(zip(query.tags, sums, strict=True))
             yield keys, columns
@@ -132,8 +110,8 @@ class InDatabase:
 
     def _totals(self, keys: dict[Expr, pa.Array], sums: Array) -> dict[str, int]:
         """Total the cells' checksums; and where the query has the model's categories, total them tied to those."""
-        design, whole = self.queries.design, np.nan_to_num(sums).astype(np.int64).view(np.uint64)
-        tied = [*self.queries.groups, *(design.keys[key] for key in design.layout.keys)]
+        design, whole = self._queries.design, np.nan_to_num(sums).astype(np.int64).view(np.uint64)
+        tied = [*self._queries.groups, *(design.keys[key] for key in design.layout.keys)]
         totals = {"rows": int(whole.sum())}
         if all(expr in keys for expr in tied):
             totals["cells"] = int((whole * hash_rows([keys[expr] for expr in tied], len(whole))).sum())
@@ -146,23 +124,22 @@ class InDatabase:
                 "other rows each time. Use strategy='auto' or 'stream', which fit one reading of them."
             )
 
-    def moments(self, residual: str | None = None) -> Moments:
-        if residual is None:
-            self._refuse_misfits()
+    def _sum_complete_rows(self, residual: str | None = None) -> Moments:
+        """A query that assumes that no value is missing is faster, so it comes first where none was seen."""
         try:
             return self._moments(residual)
         except _IncompleteRowsError:
-            self.queries = replace(self.queries, filter_nulls=True)
+            self._queries = replace(self._queries, filter_nulls=True)
             return self._moments(residual)
 
     def _refuse_misfits(self) -> None:
-        if (probe := misfit_probe(self.queries)) is None:
+        if (probe := misfit_probe(self._queries)) is None:
             return
-        for batch in list(self.bound.table.database.query(probe[0], [pa.string()] * len(probe[1]))):
+        for batch in list(self._bound.table.database.query(probe[0], [pa.string()] * len(probe[1]))):
             name, value = next(
                 pair for pair in zip(probe[1], batch.to_pylist()[0].values(), strict=True) if pair[1] is not None
             )
-            if self.queries.compiler.kind(name).is_number:
+            if self._queries.compiler.kind(name).is_number:
                 raise TextAsNumberError(name, value)
             raise UnsummableError(
                 f"Column {name!r} has the value {value!r}, which is no date like its others. "
@@ -170,24 +147,22 @@ class InDatabase:
             )
 
     def _moments(self, residual: str | None) -> Moments:
-        accumulator = self.bound.scan.accumulators(exact=False)()
-        for position, query in enumerate(self.queries.products(residual)):
+        accumulator = self.scan.accumulators(exact=False)()
+        for position, query in enumerate(self._queries.products(residual)):
             for keys, columns in self._results(query):
                 if columns["rows",].any():
                     self._check(keys, columns)
                     self._add(accumulator, keys, columns, counts_rows=position == 0, is_weighted=residual is not None)
-        if self.queries.filter_nulls:
-            for groups, columns in self._results(self.queries.dropped()):
-                counts = np.zeros((1 + len(self.queries.design.inputs), len(columns["dropped", 0])))
+        if self._queries.filter_nulls:
+            for groups, columns in self._results(self._queries.dropped()):
+                counts = np.zeros((1 + len(self._queries.design.inputs), len(columns["dropped", 0])))
                 for row in range(len(counts)):
                     counts[row] = np.nan_to_num(columns.get(("dropped", row), 0))
                 accumulator.add_dropped(Dropped(groups, counts))
-        moments = accumulator.finish()
-        self.bound.scan.executor.count.rows += int(moments.row_counts[[COUNT, DROPPED]].sum()) * (residual is None)
-        return moments
+        return accumulator.finish()
 
     def _check(self, keys: list[pa.Array], columns: dict[Tag, Array]) -> None:
-        queries, design = self.queries, self.queries.design
+        queries, design = self._queries, self._queries.design
         rows, width = columns["rows",], len(queries.groups)
         if not queries.filter_nulls:
             is_whole = (
@@ -224,7 +199,7 @@ class InDatabase:
         counts_rows: bool,
         is_weighted: bool,
     ) -> None:
-        queries, design = self.queries, self.queries.design
+        queries, design = self._queries, self._queries.design
         pairs, rows = design.layout.tables[()], columns["rows",]
         width, first_discrete = len(queries.groups), len(keys) - len(queries.discrete)
         sums = np.zeros((len(pairs), len(rows)))
@@ -257,13 +232,15 @@ class InDatabase:
             row_counts,
         )
 
-    def scores(self, residual: str, center: Array) -> Iterator[Rows]:
-        """Cells as rows, whose atoms are already summed scores."""
-        for query in self.queries.scores(residual, center.tolist()):
-            results = self._results(query, is_large=len(self.queries.design.keys) > 1)
+    def _score_totals(self, residual: LinearForm) -> Iterator[Rows]:
+        """Yield cells as rows, whose atoms are already summed scores."""
+        for query in self._queries.scores(residual.to_sql(self._queries.compiler), residual.center[0].tolist()):
+            results = self._results(query, is_large=len(self._queries.design.keys) > 1)
             for keys, columns in results:
                 none = np.zeros(len(keys[0]))
                 if not all(np.isfinite(values).all() for values in columns.values()):
                     deque(results, maxlen=0)  # the checksum, at the end, may show that changed rows are the cause
                     raise DataError("The database's sums of scores are not finite. Use strategy='stream'.")
-                yield Rows([columns.get(("score", atom), none) for atom in range(len(self.queries.design.atoms))], keys)
+                yield Rows(
+                    [columns.get(("score", atom), none) for atom in range(len(self._queries.design.atoms))], keys
+                )

@@ -45,7 +45,9 @@ class ExecutionSettings:
     progress: bool | Callable[[int], None] | None = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "strategy", choice("strategy", self.strategy, STRATEGIES))
+        object.__setattr__(
+            self, "strategy", choice("strategy", "auto" if self.strategy is None else self.strategy, STRATEGIES)
+        )
         for option in ("batch_rows", "threads"):
             require_count(option, getattr(self, option))
 

@@ -14,7 +14,8 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from streamreg import __version__
 from streamreg.errors import SourceError, StreamregError
 from streamreg.execution.progress import Progress
-from streamreg.execution.streaming import Executor
+from streamreg.execution.scan import Scan
+from streamreg.execution.streaming import StreamExecutor
 from streamreg.execution.threads import coalesce, one_blas_thread
 from streamreg.sources.source import Batches, Request, Source
 from streamreg.sources.spark_frame import SparkFrame, spark_errors
@@ -24,7 +25,7 @@ _MERGE_WIDTHS = (1024, 32)  # the most results that each stage of merges leaves
 _MISSING = "streamreg is missing on the executors"
 
 
-def shipped(function: Callable[[Batches], Batches]) -> Callable[[Batches], Batches]:
+def ship(function: Callable[[Batches], Batches]) -> Callable[[Batches], Batches]:
     """The function in a wrapper that runs without streamreg, so that it can say when that is missing."""
     payload, version, missing = cloudpickle.dumps(function), __version__, _MISSING
 
@@ -44,7 +45,7 @@ def shipped(function: Callable[[Batches], Batches]) -> Callable[[Batches], Batch
     return run
 
 
-def _packed(task: Callable[[], tuple[Any, int]]) -> Iterator[pa.RecordBatch]:
+def _pack(task: Callable[[], tuple[Any, int]]) -> Iterator[pa.RecordBatch]:
     """One row out for each task, at its end, so that a task that is retried has left nothing behind."""
     from pyspark import TaskContext
 
@@ -58,7 +59,7 @@ def _packed(task: Callable[[], tuple[Any, int]]) -> Iterator[pa.RecordBatch]:
     yield pa.RecordBatch.from_arrays(columns, ["slot", "result"])
 
 
-def _merged(payloads: Iterable[bytes], combine: Callable[[Sequence[Any]], Any]) -> tuple[Any, int]:
+def _merge_payloads(payloads: Iterable[bytes], combine: Callable[[Sequence[Any]], Any]) -> tuple[Any, int]:
     results, rows = [], 0
     for payload in payloads:
         outcome = pickle.loads(payload)  # made by this job's own tasks
@@ -81,14 +82,15 @@ def _missing_on_executors() -> Iterator[None]:
         raise
 
 
-class SparkExecutor(Executor):
+class SparkExecutor(StreamExecutor):
     """Each pass is one job."""
 
     strategy = "spark"
-    source: SparkFrame
 
-    def _copy(self, columns: list[str]) -> Source:
-        return self.source.checkpoint(columns)
+    @staticmethod
+    def copy_source(scan: Scan) -> Source:
+        assert isinstance(scan.source, SparkFrame)
+        return scan.source.checkpoint(scan.columns)
 
     def _run(
         self,
@@ -97,7 +99,8 @@ class SparkExecutor(Executor):
         combine: Callable[[Sequence[Result]], Result],
         progress: Progress,
     ) -> Result:
-        least_rows = request.batch_rows // 2
+        source, least_rows = self.scan.source, request.batch_rows // 2
+        assert isinstance(source, SparkFrame)
 
         def read(batches: Batches) -> Batches:
             rows = 0
@@ -108,20 +111,22 @@ class SparkExecutor(Executor):
                     rows += batch.num_rows
                     yield batch
 
-            return _packed(lambda: (consume(counted()), rows))
+            return _pack(lambda: (consume(counted()), rows))
 
         def merge(batches: Batches) -> Batches:
-            return _packed(lambda: _merged((each.as_py() for batch in batches for each in batch["result"]), combine))
+            return _pack(
+                lambda: _merge_payloads((each.as_py() for batch in batches for each in batch["result"]), combine)
+            )
 
         schema = "slot long, result binary"
         with spark_errors(), _missing_on_executors():
-            stage = self.source.selected(request.columns).mapInArrow(shipped(read), schema)
+            stage = source.selected(request.columns).mapInArrow(ship(read), schema)
             for width in _MERGE_WIDTHS:
                 # By the task's number, so that a stage that is run again sends each result to the same place. The
                 # shuffle's own width is left to Spark, which makes one task of it when the results are small.
                 bucket = functions.pmod(functions.col("slot"), functions.lit(width))
-                stage = stage.repartition(bucket).mapInArrow(shipped(merge), schema)
-            result, progress.rows = _merged((bytes(row.result) for row in stage.collect()), combine)
+                stage = stage.repartition(bucket).mapInArrow(ship(merge), schema)
+            result, progress.rows = _merge_payloads((bytes(row.result) for row in stage.collect()), combine)
         return consume(iter(())) if result is None else result
 
 
@@ -140,4 +145,4 @@ def map_on_spark(
     positions = [f"c{position}" for position in range(len(schema))]
     with spark_errors():
         kinds = from_arrow_schema(pa.schema(zip(positions, schema.types, strict=True)), prefer_timestamp_ntz=True)
-        return source.selected(columns).mapInArrow(shipped(apply), kinds).toDF(*schema.names)
+        return source.selected(columns).mapInArrow(ship(apply), kinds).toDF(*schema.names)

@@ -73,16 +73,19 @@ class Spool:
 
 
 class Spooled(Source):
-    """Reads its source once; later passes, which must ask for the same columns, read the copy."""
+    """It reads its source once; later passes, which must ask for no other columns, read the copy."""
 
     def __init__(self, source: Source) -> None:
         self._source, self.schema, self.rows = source, source.schema, source.rows
         self._spool: Spool | None = None
+        self._columns: list[str] = []
 
     def parts(self, request: Request) -> list[Batches]:
         if self._spool is not None:
-            return [self._spool.read(first, request.threads) for first in range(request.threads)]
+            shares = [self._spool.read(first, request.threads) for first in range(request.threads)]
+            return [self._select(share, request.columns) for share in shares]
         spool = self._spool = Spool()
+        self._columns = request.columns
 
         def copied(part: Batches) -> Batches:
             for batch in part:
@@ -90,3 +93,8 @@ class Spooled(Source):
                 yield batch
 
         return [copied(part) for part in self._source.parts(request)]
+
+    def _select(self, batches: Batches, columns: list[str]) -> Batches:
+        positions = list(map(self._columns.index, columns))
+        for batch in batches:  # any mask follows the columns
+            yield batch.select([*positions, *range(len(self._columns), batch.num_columns)])

@@ -1,144 +1,123 @@
-"""Executors run passes over a source, and see to it that the passes of one fit have the same rows.
-
-Users' SQL is never judged by its text. A source is either known to repeat, or is copied as it is first read, or has
-its passes compared by a checksum, and is copied if they differ.
-"""
+"""The executor that reads the rows, and sums them on threads."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
+from streamreg.arrays import Array
 from streamreg.attempts import RestartError
-from streamreg.errors import SourceError
+from streamreg.execution.executor import Combine, Executor, Reducer, Result, RowsDifferError
 from streamreg.execution.progress import Progress
-from streamreg.execution.settings import ExecutionSettings
+from streamreg.execution.scan import Scan, View
 from streamreg.execution.spool import Spooled
 from streamreg.execution.threads import coalesce, share_out
+from streamreg.formula.design import Design
+from streamreg.formula.evaluate import evaluate
 from streamreg.moments.hashing import checksum
+from streamreg.moments.levels import Lookup
 from streamreg.moments.rows import Rows
+from streamreg.moments.sums import Moments, merge
 from streamreg.sources.source import Batches, Request, Source
-
-Result = TypeVar("Result")
-Result_co = TypeVar("Result_co", covariant=True)
-Evaluator = Callable[[pa.RecordBatch], Rows]
-
-
-class Reducer(Protocol[Result_co]):
-    """One thread's or one executor's share of a pass."""
-
-    def add(self, rows: Rows) -> Any: ...
-
-    def finish(self) -> Result_co: ...
-
-
-class RowsDifferError(SourceError):
-    def __init__(self, message: str = "The source changed while it was being read. Run again when it is at rest."):
-        super().__init__(message)
 
 
 @dataclass
-class RowCount:
-    """The rows read so far, by an executor and by those derived from it."""
+class _Series:
+    """What the passes so far have seen."""
 
-    rows: int = 0
+    passes: int = 0
+    file_state: list[tuple[int, ...]] = field(default_factory=list)
+    rows_and_checksum: tuple[int, int] | None = None
 
 
 def _consume(
-    evaluate: Evaluator, start: Callable[[], Reducer[Result]], compares: bool, batches: Iterable[pa.RecordBatch]
+    design: Design,
+    views: Sequence[View],
+    start: Callable[[], Reducer[Result]],
+    compares: bool,
+    batches: Iterable[pa.RecordBatch],
 ) -> tuple[Result, int]:
     reducer, total = start(), 0
     for batch in batches:
-        rows = evaluate(batch)
+        rows = evaluate(design, batch)
         total += checksum(rows) if compares else 0
+        for view in views:
+            rows = view(rows)
         reducer.add(rows)
     return reducer.finish(), total
 
 
-def _combine(combine: Callable[[Sequence[Result]], Result], parts: Sequence[tuple[Result, int]]) -> tuple[Result, int]:
+def _combine(combine: Combine[Result], parts: Sequence[tuple[Result, int]]) -> tuple[Result, int]:
     return combine([result for result, _ in parts]), sum(total for _, total in parts)
 
 
-class Executor:
-    """This one reads the source on threads."""
+def _in_groups(groups: Lookup, rows: Rows) -> Rows:
+    return rows.in_groups(lambda columns, size: groups.find(columns, size) >= 0)
+
+
+class StreamExecutor(Executor):
+    """If it `compares`, it holds each pass to the first by a checksum of the rows."""
 
     strategy = "stream"
+    can_sum_exactly = True
 
-    def __init__(
-        self, source: Source, options: ExecutionSettings, count: RowCount | None = None, compares: bool = False
-    ):
-        self.source, self.options, self.count = source, options, count or RowCount()
+    def __init__(self, scan: Scan, compares: bool = False) -> None:
+        super().__init__(scan)
         self._compares = compares
-        self._passes = 0
-        self._file_state: list[tuple[int, ...]] = []
-        self._first_pass: tuple[int, int] | None = None  # its rows and its checksum
+        self._series = _Series()
 
-    def over(self, source: Source, compares: bool = False) -> "Executor":
-        """Return an executor for a new series of passes."""
-        return type(self)(source, self.options, self.count, compares)
+    @staticmethod
+    def copy_source(scan: Scan) -> Source:
+        """Return a source that keeps the rows as they are first read."""
+        return Spooled(scan.source)
 
     @property
-    def has_same_rows(self) -> bool:
-        """Whether another pass is sure to see the rows of the first, or else to raise RowsDifferError."""
-        return self.source.repeatable or self._compares
+    def can_sum_again(self) -> bool:
+        return self.scan.source.cheap_to_read
 
-    def with_same_rows(self, task: Callable[["Executor"], Result], columns: list[str]) -> Result:
-        """Run a task that makes several passes over these columns. A slow or remote source is read only once."""
-        if self.source.cheap_to_read and self.has_same_rows:
-            return task(self)
-        if self.source.cheap_to_read:
+    def moments(self, exact: bool = False) -> Moments:
+        return self.reduce(self.scan.accumulators(exact), merge)
+
+    def sum_again(self, moments: Moments, doubted: Array) -> Moments | None:
+        if not (self.scan.source.repeatable or self._compares):
+            return type(self)(self.scan).moments(exact=True)  # the rows may be others now, so no sum is kept
+        groups = Lookup(moments.select(np.flatnonzero(doubted)).groups)
+        again = self.with_view(partial(_in_groups, groups)).moments(exact=True)
+        return merge([moments.select(np.flatnonzero(~doubted)), again])
+
+    def reduce(self, start: Callable[[], Reducer[Result]], combine: Combine[Result]) -> Result:
+        scan, series = self.scan, self._series
+        series.passes += 1
+        if series.passes == 1:
+            series.file_state = scan.source.state()
+        consume = partial(_consume, scan.design, scan.views, start, self._compares)
+        description = "reading" if series.passes == 1 else f"pass {series.passes}"
+        with Progress(scan.settings.progress, description, scan.source.rows) as progress:
             try:
-                return task(self.over(self.source, compares=True))
-            except RowsDifferError:
-                pass
-        return task(self.over(self._copy(columns)))
-
-    def _copy(self, columns: list[str]) -> Source:
-        return Spooled(self.source)
-
-    def reduce(
-        self,
-        request: Request,
-        evaluate: Evaluator,
-        start: Callable[[], Reducer[Result]],
-        combine: Callable[[Sequence[Result]], Result],
-    ) -> Result:
-        """Make one pass. The three functions may travel to other machines."""
-        self._passes += 1
-        if self._passes == 1:
-            self._file_state = self.source.state()
-        consume = partial(_consume, evaluate, start, self._compares)
-        description = "reading" if self._passes == 1 else f"pass {self._passes}"
-        with Progress(self.options.progress, description, self.source.rows) as progress:
-            try:
-                result, total = self._run(request, consume, partial(_combine, combine), progress)
+                result, total = self._run(scan.request(), consume, partial(_combine, combine), progress)
             except Exception as error:
                 # Rows that the first pass did not see can break a later one in any way. A real fault will recur.
-                if self._compares and self._passes > 1 and not isinstance(error, RestartError):
+                if self._compares and series.passes > 1 and not isinstance(error, RestartError):
                     raise RowsDifferError from error
                 raise
-        self.count.rows += progress.rows
+        scan.meter.rows += progress.rows
         this_pass = (progress.rows, total % 2**64)
-        if self._first_pass not in (None, this_pass) or self._file_state != self.source.state():
+        if series.rows_and_checksum not in (None, this_pass) or series.file_state != scan.source.state():
             raise RowsDifferError
-        self._first_pass = this_pass
+        series.rows_and_checksum = this_pass
         return result
 
     def _run(
-        self,
-        request: Request,
-        consume: Callable[[Batches], Result],
-        combine: Callable[[Sequence[Result]], Result],
-        progress: Progress,
+        self, request: Request, consume: Callable[[Batches], Result], combine: Combine[Result], progress: Progress
     ) -> Result:
-        least_rows = 0 if self.options.batch_rows else request.batch_rows // 4
+        least_rows = 0 if self.scan.settings.batch_rows else request.batch_rows // 4
 
-        def counted(batches: Batches) -> Batches:
+        def count(batches: Batches) -> Batches:
             for batch in coalesce(batches, least_rows):
                 progress.advance(batch.num_rows)
                 yield batch
 
-        results = share_out(self.source.parts(request), lambda part: consume(counted(part)), request.threads)
+        results = share_out(self.scan.source.parts(request), lambda part: consume(count(part)), request.threads)
         return results[0] if len(results) == 1 else combine(results)

@@ -1,72 +1,60 @@
-"""Exponential families with their canonical links."""
+"""What a family must say about itself. In all its methods, eta is the linear predictor."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from streamreg.arrays import Array
+from streamreg.errors import UsageError
 
 
-@dataclass(frozen=True)
-class Family:
-    link: Callable[[Array], Array]
-    mean: Callable[[Array], Array]  # the inverse of the link
-    at: Callable[[Array, Array], tuple[Array, Array, Array]]  # of eta and y: y - mean, the variance, the cumulant
-    start: Callable[[Array], Array]  # a first mean, from y
-    largest: float  # of y; the least is 0
-    saturated: Callable[[Array], Array]  # y eta - cumulant, at the mean y
-    constant: Callable[[Array, Array], Array]  # the rest of a row's log-likelihood, from y and its weight
+class Likelihood(NamedTuple):
+    """These are for each row, at weight 1, with mean mu and variance function V."""
+
+    score: Array  # (y - mu) mu'(eta) / V(mu)
+    information: Array  # mu'(eta)^2 / V(mu), which is the working weight
+    log_likelihood: Array  # without the terms that are free of eta, and so linear in y
 
 
-def _x_log_x(x: Array) -> Array:
-    return x * np.log(np.maximum(x, np.finfo(float).tiny))
+class Family(ABC):
+    """An exponential family with an increasing link. Outside least squares, its dispersion is 1."""
 
+    name: str  # as users give it
+    title: str  # heads the summary
+    response_range = (-np.inf, np.inf)
+    response_rule = ""  # completes "the response must be"
+    ratio_of: str | None = None  # what exp(coefficient) multiplies, if anything; {} is the response
+    reads_yes_no = False  # a response of text may be yes and no
+    is_least_squares = False  # one solve fits it, with sigma estimated from the residuals
 
-def _logistic_at(eta: Array, y: Array) -> tuple[Array, Array, Array]:
-    # From the smaller of the two probabilities, so that neither tail rounds to zero.
-    odds = np.exp(-np.abs(eta))
-    smaller = odds / (1 + odds)
-    residual = (y - ~np.signbit(eta)) + np.copysign(smaller, eta)
-    return residual, smaller * (1 - smaller), np.maximum(eta, 0) + np.log1p(odds)
+    @abstractmethod
+    def link(self, mean: Array) -> Array: ...
 
+    @abstractmethod
+    def inverse_link(self, eta: Array) -> Array: ...
 
-def _poisson_at(eta: Array, y: Array) -> tuple[Array, Array, Array]:
-    mean = np.exp(np.minimum(eta, 200))
-    return y - mean, mean, mean
+    def inverse_link_sql(self, eta: str, call: Callable[..., str]) -> str:
+        """Write the mean as SQL. `call("exp", sql)` writes a function of the formula so that it cannot overflow."""
+        raise UsageError(f"The mean of family={self.name!r} has no SQL form. Use scale='link', or `predict`.")
 
+    @abstractmethod
+    def likelihood(self, eta: Array, y: Array) -> Likelihood: ...
 
-def _log_choose(y: Array, trials: Array) -> Array:
-    if (y == np.floor(y)).all():
+    @abstractmethod
+    def saturated_log_likelihood(self, y: Array) -> Array:
+        """Return the `log_likelihood` of each row where its mean is y, from which the deviance is measured."""
+
+    def log_likelihood_constant(self, y: Array, weight: Array) -> Array:
+        """Return the terms that `log_likelihood` leaves out, for rows of these weights."""
         return np.zeros_like(y)
-    from scipy.special import gammaln
 
-    return gammaln(trials + 1) - gammaln(trials * y + 1) - gammaln(trials * (1 - y) + 1)
-
-
-def _less_log_factorial(y: Array, weight: Array) -> Array:
-    from scipy.special import gammaln
-
-    return -weight * gammaln(y + 1)
+    def starting_mean(self, y: Array) -> Array:
+        """Return means near y at which the link is finite."""
+        return y
 
 
-FAMILIES = {
-    "binomial": Family(
-        link=lambda mean: np.log(mean / (1 - mean)),
-        mean=lambda eta: 1 / (1 + np.exp(-eta)),
-        at=_logistic_at,
-        start=lambda y: (y + 0.5) / 2,
-        largest=1,
-        saturated=lambda y: _x_log_x(y) + _x_log_x(1 - y),
-        constant=_log_choose,
-    ),
-    "poisson": Family(
-        link=np.log,
-        mean=np.exp,
-        at=_poisson_at,
-        start=lambda y: y + 0.5,
-        largest=np.inf,
-        saturated=lambda y: _x_log_x(y) - y,
-        constant=_less_log_factorial,
-    ),
-}
+def x_log_x(x: Array) -> Array:
+    """Return x log x, which is 0 at 0."""
+    return x * np.log(np.maximum(x, np.finfo(float).tiny))

@@ -1,16 +1,16 @@
-"""Binds a request to a source's columns."""
+"""Binds a spec to a source's columns."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
-from streamreg.errors import DataError, FormulaError, UsageError
+from streamreg.errors import DataError, FormulaError
 from streamreg.formula.declared import Declared
 from streamreg.formula.design import INTERCEPT, Atom, Block, Design, Part, Role
 from streamreg.formula.expr import COMPARISONS, YES, Call, Column, Expr, Literal, label, text
 from streamreg.formula.keys import PAIR
 from streamreg.formula.kinds import Kind
 from streamreg.formula.parse import Factor, Node, parse_option
-from streamreg.formula.spec import Spec
+from streamreg.formula.spec import DesignSpec, refuse_dot
 from streamreg.formula.terms import ABSENT, CONTRASTS, Expander, codings
 from streamreg.formula.text_check import TextAsNumberError
 from streamreg.formula.transforms.dates import DATE_PARTS, DAY, time_zone
@@ -18,13 +18,13 @@ from streamreg.moments.layout import KeySet
 from streamreg.names import Names, split_list
 
 
-def bind(spec: Spec, columns: Sequence[tuple[str, Kind]], declared: Declared | None) -> Design:
-    """Binding to a design's own inputs and declarations gives it again, which is how a saved one is restored."""
+def bind(spec: DesignSpec, columns: Sequence[tuple[str, Kind]], declared: Declared | None) -> Design:
+    """Return the design that the spec gives on these columns."""
     return _Binder(spec, columns, declared).design()
 
 
 class _Binder:
-    def __init__(self, spec: Spec, columns: Sequence[tuple[str, Kind]], declared: Declared | None) -> None:
+    def __init__(self, spec: DesignSpec, columns: Sequence[tuple[str, Kind]], declared: Declared | None) -> None:
         self._spec, self._declared = spec, declared
         self._zones: dict[str, str] = {}  # of the inputs whose zone matters
         self._categories: dict[str, Sequence[str]] = {}
@@ -45,7 +45,7 @@ class _Binder:
         clusters = list(dict.fromkeys(map(self._cluster, spec.cluster)))
         by = [self._expression(self._option(each)) for each in spec.by]
         fold_key = [self._expression(self._option(each)) for each in spec.fold_key]
-        partition = [self._partition(spec.partition)] if spec.partition else []
+        partition = self._partition(spec.partition) if spec.partition else None
         effects = self._effects(formula.effects)
         endogenous, instruments = self._side_terms(formula.endogenous), self._side_terms(formula.instruments)
         taken = set(self._spelling)
@@ -62,22 +62,28 @@ class _Binder:
             raise FormulaError("The endogenous terms and the instruments must each add something to the regressors.")
         blocks.append(Block(label(response), "response", self._atom((response,)), (Part(label(response)),)))
         offset_atom = None if offset is None else self._atom((offset,))
-        if len(effects) > 1:
-            spec.check_with("several fixed effects")
-        if spec.smearing and not (isinstance(response, Call) and response.name.startswith("log")):
-            raise UsageError("smearing is for a response such as log(y).")
-        # In the source's order, so that `.` expands in the same order when the design is restored.
-        inputs = {self._spelling[name]: kind for name, kind in self._kinds.items() if name in self._spelling}
-        atoms = [atom for _, atom in self._atoms.values()]
         return Design(
-            spec, inputs, atoms, list(self._keys), blocks, effects, clusters, partition + by, fold_key,
-            weights, frequency, offset_atom, frozenset(self._unforced_text),
-            None if self._declared is None else Declared(self._zones, self._categories),
-        )  # fmt: skip
+            spec=spec,
+            # In the source's order, so that `.` expands in the same order in a submodel.
+            inputs={self._spelling[name]: kind for name, kind in self._kinds.items() if name in self._spelling},
+            atoms=[atom for _, atom in self._atoms.values()],
+            keys=list(self._keys),
+            blocks=blocks,
+            effects=effects,
+            clusters=clusters,
+            by=by,
+            partition=partition,
+            fold_key=fold_key,
+            weights=weights,
+            frequency=frequency,
+            offset_atom=offset_atom,
+            unforced_text=frozenset(self._unforced_text),
+            declared=None if self._declared is None else Declared(self._zones, self._categories),
+        )
 
     def _response(self, expr: Expr) -> Expr:
         expr = self._expression(expr)
-        if self._spec.family == "binomial" and isinstance(expr, Column) and self._kind(expr) == Kind.TEXT:
+        if self._spec.reads_yes_no and isinstance(expr, Column) and self._kind(expr) == Kind.TEXT:
             return Call(YES, (expr,))
         return self._require_number(expr)
 
@@ -181,10 +187,7 @@ class _Binder:
         return Factor(self._expression(factor.expr), factor.forced, factor.reference)
 
     def _side_terms(self, node: Node | None) -> list[tuple[Factor, ...]]:
-        def no_dot() -> list[Factor]:
-            raise FormulaError("`.` can only stand among the regressors. Name the effects and instruments.")
-
-        terms = [term for term in Expander(self._factor, no_dot).terms(node) if term] if node else []
+        terms = [term for term in Expander(self._factor, refuse_dot).terms(node) if term] if node else []
         if node and not terms:
             raise FormulaError("A part of the formula after '|' names no column. Remove it.")
         return terms

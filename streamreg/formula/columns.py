@@ -70,7 +70,7 @@ class Columns:
 
     @classmethod
     def of(cls, design: Design, moments: Moments) -> "Columns":
-        """With the levels that some row has."""
+        """Return the columns of the levels that some row has."""
         levels = {}
         for key in sorted({key for block in design.blocks for key in block.keys}):
             values = take(moments.levels[key], np.unique(_cells_of(moments, key)[1]))
@@ -138,6 +138,16 @@ class Columns:
             if part.key is not None:
                 offset = offset * len(self.levels[part.key]) + codes[part.key]
         return offset
+
+    def level_codes(self, block: Block) -> dict[int, Array]:
+        """Return, for each of a block's keys, the level that each of its columns has."""
+        keys = [part.key for part in block.parts if part.key is not None]
+        sizes = [len(self.levels[key]) for key in keys]
+        return (
+            dict(zip(keys, np.unravel_index(np.arange(math.prod(sizes)), sizes, order="F"), strict=True))
+            if keys
+            else {}
+        )
 
     @cached_property
     def names(self) -> list[str]:

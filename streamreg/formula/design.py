@@ -1,4 +1,4 @@
-"""A request bound to a source's columns: the atoms, keys and blocks of columns that it needs."""
+"""A spec bound to a source's columns: the atoms, keys and blocks of columns that it needs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +9,8 @@ from streamreg.errors import DataError
 from streamreg.formula.declared import Declared
 from streamreg.formula.expr import Column, Expr, column_names, label
 from streamreg.formula.kinds import Kind
-from streamreg.formula.spec import Spec
-from streamreg.moments.layout import KeySet, Layout
+from streamreg.formula.spec import DesignSpec
+from streamreg.moments.layout import KeySet, Layout, union
 
 Role = Choice["exogenous", "endogenous", "instrument", "response"]
 Atom = tuple[Expr, ...]  # a product; empty for the constant
@@ -41,16 +41,17 @@ class Block:
         return tuple(sorted({part.key for part in self.parts if part.key is not None}))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Design:
-    spec: Spec
+    spec: DesignSpec
     inputs: dict[str, Kind]  # batches bring these columns, in this order
     atoms: list[Atom]
     keys: list[Expr]
     blocks: list[Block]  # by role, in the order above
     effects: list[KeySet]
     clusters: list[KeySet]
-    groups: list[Expr]  # the partition, if any, then `by`
+    by: list[Expr]
+    partition: Expr | None
     fold_key: list[Expr]
     weights: Expr | None
     frequency: Expr | None
@@ -75,13 +76,20 @@ class Design:
         return any(block.role == "instrument" for block in self.blocks)
 
     @property
-    def by(self) -> list[Expr]:
-        return self.groups[len(self.groups) - len(self.spec.by) :]
+    def groups(self) -> list[Expr]:
+        """The rows' group columns are the partition, if there is one, and then `by`."""
+        return self.by if self.partition is None else [self.partition, *self.by]
 
     def has_sums_of(self, other: "Design") -> bool:
-        """Whether the same rows would give both designs the same statistics."""
-        parts = ("atoms", "keys", "groups", "weights", "frequency")
-        return all(getattr(self, part) == getattr(other, part) for part in parts)
+        """Whether the same rows would give both designs the same statistics, however those are numbered."""
+
+        def meaning(design: Design) -> tuple[object, ...]:
+            return set(map(frozenset, design.atoms)), set(design.keys), design.groups, design.weights, design.frequency
+
+        return meaning(self) == meaning(other)
+
+    def is_numbered_as(self, other: "Design") -> bool:
+        return (self.atoms, self.keys) == (other.atoms, other.keys)
 
     def order_of(self, key: Expr) -> Sequence[str]:
         """Return the levels of a key in the order that its column's type declares, if it declares one."""
@@ -100,21 +108,25 @@ class Design:
         return Layout.of(len(self.atoms), [(block.keys, block.atom) for block in self.blocks], self.effects)
 
     @cached_property
+    def used_keys(self) -> dict[int, Expr]:
+        key_sets = [*(block.keys for block in self.blocks), *self.effects, *self.clusters]
+        return {key: self.keys[key] for key in union(*key_sets)}
+
+    @cached_property
     def beside_atoms(self) -> frozenset[str]:
         """The inputs of keys and weights."""
-        exprs = [*self.keys, self.weights, self.frequency]
-        return frozenset(name for expr in exprs if expr is not None for name in column_names(expr))
+        return frozenset(column_names(*self.used_keys.values(), self.weights, self.frequency))
 
     @cached_property
     def required(self) -> dict[str, Kind]:
         """The inputs in which a missing value drops the row. In a group column it is a group."""
-        used = self.beside_atoms.union(name for atom in self.atoms for expr in atom for name in column_names(expr))
+        used = self.beside_atoms.union(name for atom in self.atoms for name in column_names(*atom))
         return {name: kind for name, kind in self.inputs.items() if name in used}
 
     @cached_property
     def key_inputs(self) -> frozenset[str]:
         """The inputs whose exact values matter, as opposed to their values as float64."""
-        exprs = [*self.keys, *self.groups, *self.fold_key]
+        exprs = [*self.used_keys.values(), *self.groups, *self.fold_key]
         return frozenset(expr.name for expr in exprs if isinstance(expr, Column))
 
     def check_kinds(self, kinds: Mapping[str, Kind]) -> None:
@@ -134,16 +146,36 @@ class Design:
                 )
 
     def with_references(self, levels: Mapping[int, str]) -> "Design":
-        """With these keys' reference levels, whatever the formula says; the other keys use their first level."""
+        """Return the design with these reference levels, whatever the formula says. Other keys use their first."""
 
-        def moved(part: Part) -> Part:
+        def set_reference(part: Part) -> Part:
             if part.key is None or not (part.contrasts or part.reference):
                 return part
             return replace(part, reference=levels.get(part.key))
 
-        blocks = [replace(block, parts=tuple(map(moved, block.parts))) for block in self.blocks]
+        blocks = [replace(block, parts=tuple(map(set_reference, block.parts))) for block in self.blocks]
         # It is for parts of the data, and only the whole can show that a text column holds numbers.
         return replace(self, blocks=blocks, unforced_text=frozenset())
+
+    def without_splits(self) -> "Design":
+        """Return the design without its partition and fold key, and the inputs that only they use."""
+        spec = replace(self.spec, partition=None, fold_key=())
+        return replace(self, spec=spec, partition=None, fold_key=[])._drop_inputs([self.partition, *self.fold_key])
+
+    def without_clusters(self) -> "Design":
+        """Return the design without its clusters, and the inputs that only they use. Keys keep their numbers."""
+        keys = [self.keys[key] for key in union(*self.clusters)]
+        return replace(self, spec=replace(self.spec, cluster=()), clusters=[])._drop_inputs(keys)
+
+    def _drop_inputs(self, exprs: Sequence[Expr | None]) -> "Design":
+        unused = set(column_names(*exprs)).difference(self.required, column_names(*self.groups))
+        return replace(self, inputs={name: kind for name, kind in self.inputs.items() if name not in unused})
+
+    def with_raw_inputs(self) -> "Design":
+        """Return the design with an atom for each numeric input, so that a row can be shown as the source has it."""
+        numbers = [name for name, kind in self.required.items() if kind.is_number and name not in self.key_inputs]
+        raw = [(Column(name),) for name in numbers]
+        return replace(self, atoms=[*self.atoms, *(atom for atom in raw if atom not in self.atoms)])
 
     def atom_label(self, atom: int) -> str:
         return ":".join(map(label, self.atoms[atom]))

@@ -34,7 +34,7 @@ def bad_weight(term: str, is_frequency: bool) -> DataError:
     return DataError(f"{term} has an invalid value: a {wanted}. Correct the rows, or leave them out with `where`.")
 
 
-def _checked(values: Array, term: str) -> Array:
+def _check_range(values: Array, term: str) -> Array:
     if not np.dot(values, values) < limits.LARGEST_SQUARE:
         raise out_of_range(term) if np.isfinite(values).all() else undefined(term)
     return values
@@ -43,7 +43,7 @@ def _checked(values: Array, term: str) -> Array:
 def _weight(values: Values, expr: Expr | None, is_frequency: bool) -> Array | None:
     if expr is None:
         return None
-    weight = _checked(values.number(expr), label(expr))
+    weight = _check_range(values.number(expr), label(expr))
     if weight.min(initial=0) < 0 or (is_frequency and (weight != np.floor(weight)).any()):
         raise bad_weight(label(expr), is_frequency)
     return weight
@@ -55,7 +55,7 @@ def _unweighted(values: Values, design: Design) -> list[Array]:
     return [mask & values.present(expr) for expr in exprs if (mask := values.number(expr) == 0).any()]
 
 
-def _dropped(
+def _count_dropped(
     design: Design, values: Values, groups: list[pa.Array], missing: dict[str, Array], index: Array
 ) -> Dropped:
     masks = [np.ones(len(index), bool)]
@@ -79,12 +79,12 @@ def evaluate(design: Design, batch: pa.RecordBatch) -> Rows:
     over, and labels, which lead the group columns."""
     # NaN is rare and shows in the atoms, so the inputs are searched for it only then.
     try:
-        return _evaluated(design, batch, with_nan=False)
+        return _evaluate(design, batch, with_nan=False)
     except DataError:
-        return _evaluated(design, batch, with_nan=True)
+        return _evaluate(design, batch, with_nan=True)
 
 
-def _evaluated(design: Design, batch: pa.RecordBatch, with_nan: bool) -> Rows:
+def _evaluate(design: Design, batch: pa.RecordBatch, with_nan: bool) -> Rows:
     columns = batch.columns
     values, extra = Values(zip(design.inputs, columns, strict=False), batch.num_rows), columns[len(design.inputs) :]
     skipped = [~raw_values(extra.pop(0))] if extra and extra[0].type == pa.bool_() else []
@@ -99,7 +99,7 @@ def _evaluated(design: Design, batch: pa.RecordBatch, with_nan: bool) -> Rows:
     if missing:
         incomplete = reduce(np.logical_or, missing.values())
         index = np.flatnonzero(incomplete & ~reduce(np.logical_or, skipped) if skipped else incomplete)
-        dropped = _dropped(design, values, groups, missing, index)
+        dropped = _count_dropped(design, values, groups, missing, index)
         skipped.append(incomplete)
     if skipped:
         values.restrict(kept := np.flatnonzero(~reduce(np.logical_or, skipped)))
@@ -107,10 +107,11 @@ def _evaluated(design: Design, batch: pa.RecordBatch, with_nan: bool) -> Rows:
     atoms = values.matrix(design.atoms)
     if not (row_products(atoms, atoms) < limits.LARGEST_SQUARE).all():
         for position, atom_values in enumerate(atoms):
-            _checked(atom_values, design.atom_label(position))
-    keys = [values.key(expr) for expr in design.keys]
-    for expr, key in zip(design.keys, keys, strict=True):
-        if key.null_count and not isinstance(expr, Column):
+            _check_range(atom_values, design.atom_label(position))
+    keys = [pa.nulls(values.size)] * len(design.keys)
+    for at, expr in design.used_keys.items():
+        keys[at] = values.key(expr)
+        if keys[at].null_count and not isinstance(expr, Column):
             raise undefined(label(expr))
     weights = (_weight(values, design.weights, False), _weight(values, design.frequency, True))
     return Rows(atoms, keys, groups, *weights, dropped)

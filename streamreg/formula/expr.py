@@ -32,12 +32,12 @@ class Call:
 Expr = Column | Literal | Call
 
 
-def column_names(expr: Expr) -> Iterator[str]:
-    if isinstance(expr, Column):
-        yield expr.name
-    elif isinstance(expr, Call):
-        for arg in expr.args:
-            yield from column_names(arg)
+def column_names(*exprs: Expr | None) -> Iterator[str]:
+    for expr in exprs:
+        if isinstance(expr, Column):
+            yield expr.name
+        elif isinstance(expr, Call):
+            yield from column_names(*expr.args)
 
 
 def label(expr: Expr) -> str:

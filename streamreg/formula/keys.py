@@ -9,7 +9,7 @@ from dataclasses import replace
 from streamreg.errors import FormulaError
 from streamreg.formula.expr import COMPARISONS, PRECEDENCE, Call
 from streamreg.formula.parse import parse_option
-from streamreg.formula.spec import Spec
+from streamreg.formula.spec import DesignSpec
 from streamreg.names import Names, split_list
 
 PAIR = ":"
@@ -41,7 +41,7 @@ def split_keys(written: str, columns: Names) -> list[list[str]]:
     return [split(key, ":^#") for key in split(written, "+,")]
 
 
-def with_plain_keys(spec: Spec, columns: Names) -> Spec:
+def with_plain_keys(spec: DesignSpec, columns: Names) -> DesignSpec:
     """Return the request with one key to an entry, and with pairs written `a:b`."""
 
     def keys_of(option: str, *entries: str) -> list[list[str]]:

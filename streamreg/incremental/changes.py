@@ -1,7 +1,7 @@
 """What a refresh found, and what that did to the coefficients."""
 
 import datetime as dt
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from streamreg.arrays import table_of, take
 from streamreg.formula.expr import label
+from streamreg.formula.translate import translate
 from streamreg.models.model import Model
 from streamreg.moments.levels import Lookup
 from streamreg.names import listing
-from streamreg.postestimation.history import on_one_reference
+from streamreg.postestimation.history import fit_on_one_reference
 from streamreg.results import tables
 from streamreg.results.text import number, printable
 
@@ -46,10 +47,10 @@ class Changes:
         return {**plain, "references": references, "moves": self.moves.to_pylist()}
 
     def __str__(self) -> str:
-        counts = [(what, units) for what in ("added", "changed", "removed") if (units := getattr(self, what))]
+        counts = [(what, partitions) for what in ("added", "changed", "removed") if (partitions := getattr(self, what))]
         found = "; ".join(
-            f"{len(units):,} {what} ({listing(['NULL' if unit is None else str(unit) for unit in units], 3)})"
-            for what, units in counts
+            f"{len(partitions):,} {what} ({listing(['NULL' if each is None else str(each) for each in partitions], 3)})"
+            for what, partitions in counts
         )
         lines = [
             f"{'Built' if self.rebuilt else 'Refreshed'}: {found or 'no partition changed'}; {self.rows_read:,} rows "
@@ -85,7 +86,7 @@ def reference_changes(before: Model | None, after: Model) -> dict[str, tuple[str
 
 
 def _rows(model: Model, side: int | None = None) -> tuple[list[pa.Array], np.ndarray, np.ndarray]:
-    """The keys (groups, then term), the estimates and the errors; of one side, if the model holds both."""
+    """Return the keys (groups, then term), the estimates and the errors; of one side, if the model holds both."""
     group, table = tables.coefficients(model, 0.95)
     estimate, error = (each[model.active] for each in tables.estimates(model))
     keys = [*(take(column, group) for column in model.moments.groups), table["term"].combine_chunks()]
@@ -101,8 +102,8 @@ def coefficient_moves(before: Model | None, after: Model, has_new_reference: boo
     earlier = np.full(len(estimate), np.nan)
     old = None if before is None or has_new_reference else _rows(before)
     if before is not None and has_new_reference and not after.effects:
-        both = on_one_reference(after, [before.moments, after.moments])
-        both = replace(both, root=both.root * np.nan) if after.design.spec.is_robust else both
+        both = fit_on_one_reference(after, [translate(before.moments, before.design, after.design), after.moments])
+        both = both.without_errors() if after.vcov.is_robust else both
         old, (keys, estimate, error) = _rows(both, 0), _rows(both, 1)
         earlier = np.full(len(estimate), np.nan)
     if old is not None:

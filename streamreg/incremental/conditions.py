@@ -4,7 +4,7 @@ import datetime as dt
 from collections.abc import Sequence
 from typing import Any
 
-from streamreg.execution.in_database import BoundTable
+from streamreg.execution.bound_table import BoundTable
 from streamreg.formula.expr import Call, Column
 from streamreg.formula.kinds import Kind
 from streamreg.formula.transforms.dates import DAY
@@ -14,14 +14,14 @@ MOST_LISTED = 2000  # partitions that one condition names
 
 def _timestamp_column(bound: BoundTable) -> str | None:
     """Return the column whose days are the partitions, if that is what they are."""
-    partition = bound.scan.design.groups[0]
+    partition = bound.design.groups[0]
     if isinstance(partition, Call) and partition.name == DAY and isinstance(column := partition.args[0], Column):
         return bound.compiler.column(column.name)
     return None
 
 
 def _compared(bound: BoundTable, operator: str, value: Any) -> str:
-    compiler, partition = bound.compiler, bound.scan.design.groups[0]
+    compiler, partition = bound.compiler, bound.design.groups[0]
     key = compiler.key(partition)
     if isinstance(partition, Column) and compiler.kind(partition.name) in (Kind.INTEGER, Kind.DECIMAL):
         key = compiler.column(partition.name)
@@ -34,11 +34,11 @@ def _compared(bound: BoundTable, operator: str, value: Any) -> str:
 
 
 def _is_null(bound: BoundTable) -> str:
-    return f"{_timestamp_column(bound) or bound.compiler.key(bound.scan.design.groups[0])} IS NULL"
+    return f"{_timestamp_column(bound) or bound.compiler.key(bound.design.groups[0])} IS NULL"
 
 
 def _listed(bound: BoundTable, operator: str, values: Sequence[Any]) -> str:
-    compiler, partition = bound.compiler, bound.scan.design.groups[0]
+    compiler, partition = bound.compiler, bound.design.groups[0]
     literals = ", ".join(compiler.key_literal(partition, value) for value in values)
     return f"{compiler.key(partition)} {operator} ({literals})"
 

@@ -8,7 +8,7 @@ from typing import Any
 from streamreg.errors import ModelFileError
 from streamreg.moments.sums import Moments
 from streamreg.names import listing
-from streamreg.postestimation.history import History, rows_by_unit
+from streamreg.postestimation.history import History, count_rows
 
 
 def final_partitions(history: History, lookback: int | None) -> list[Any]:
@@ -44,7 +44,7 @@ def partitions_to_keep(
 
     One that has all their rows is simply fitted. One that has lost rows adds to them, unless it disagrees with them.
     """
-    before, now = rows_by_unit(history.moments), Counter() if fresh is None else rows_by_unit(fresh)
+    before, now = count_rows(history.moments), Counter() if fresh is None else count_rows(fresh)
     purged = [each for each in final if each not in present or now[each] < before[each]]
     if not purged:
         return []

@@ -2,65 +2,110 @@
 
 import os
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from streamreg.arrays import Array, take, to_arrow
+from streamreg.arrays import Array
+from streamreg.families.family import Family
 from streamreg.formula.columns import Columns
 from streamreg.formula.design import Design
-from streamreg.moments.levels import Lookup
+from streamreg.formula.translate import translate
+from streamreg.models.effects import Effect, WithinGram
 from streamreg.moments.sums import COUNT, Moments
 from streamreg.numerics.vcov_factors import variances
 
 VANISHING = 1e-7  # of a classical standard error: what is left of zero after rounding
+CLASSICAL = "iid"
+
+
+class Status(IntEnum):
+    OK = 0
+    ALIASED = 1
+    TOO_FEW_ROWS = 2
 
 
 @dataclass(frozen=True)
-class Effect:
-    """One absorbed effect. A level belongs to one group."""
+class FitStatistics:
+    """Each has a value for each group, NaN where the group has no fit; or is None where it does not apply."""
 
-    group: Array
-    keys: list[pa.Array]
-    weight: Array
-    means: Array  # (levels, columns): this effect's share of each centred column
-    probe: Array  # a random solution of "the effects sum to zero on every row", which estimable rows share
+    df_resid: Array
+    df_model: Array
+    df_test: Array  # of t and F tests; infinite for z tests
+    f_statistic: Array
+    sigma: Array | None = None
+    ss_error: Array | None = None
+    ss_total: Array | None = None
+    ss_within: Array | None = None
+    deviance: Array | None = None
+    null_deviance: Array | None = None
+    log_likelihood: Array | None = None
+    condition_number: Array | None = None
+    first_stage_f: Array | None = None
+    n_singletons: Array | None = None
+    n_clusters: Array | None = None
+    smearing: Array | None = None  # Duan's factor
 
-    @cached_property
-    def _lookup(self) -> Lookup:
-        return Lookup([*([to_arrow(self.group)] if self.group.any() else []), *self.keys])
-
-    def find(self, group: Array | None, keys: list[pa.Array]) -> Array:
-        if group is None or not self.group.any():
-            found = self._lookup.find(keys, len(keys[0]))
-            return found if group is None else np.where(group == 0, found, -1)
-        return self._lookup.find([to_arrow(group), *keys], len(group))
-
-    def of_group(self, group: int) -> "Effect":
-        index = np.flatnonzero(self.group == group)
-        keys = [take(key, index) for key in self.keys]
-        return Effect(np.zeros_like(index), keys, self.weight[index], self.means[index], self.probe[index])
+    def known(self) -> dict[str, Array]:
+        return {name: values for name, values in vars(self).items() if values is not None}
 
 
 @dataclass(frozen=True)
+class CovarianceMatrix:
+    """The covariance of the coefficients is factor diag(signs) factor'."""
+
+    estimator: str  # its name among `vcov.COVARIANCES`
+    factor: Array  # (groups, regressors, regressors)
+    signs: Array
+    repaired: Array  # whether a group's negative eigenvalues were set to zero
+    unknown: Array | None = None  # (groups, regressors, any): the variance of a row x is unknown unless x unknown = 0
+    tests_first_stage: bool = False  # the first-stage F is by this estimator
+
+    @classmethod
+    def classical(cls, factor: Array) -> "CovarianceMatrix":
+        return cls(CLASSICAL, factor, np.ones(factor.shape[:2]), np.zeros(len(factor), bool))
+
+    @property
+    def is_robust(self) -> bool:
+        return self.estimator != CLASSICAL
+
+    def select(self, index: Array) -> "CovarianceMatrix":
+        unknown = None if self.unknown is None else self.unknown[index]
+        return replace(
+            self, factor=self.factor[index], signs=self.signs[index], repaired=self.repaired[index], unknown=unknown
+        )
+
+
+@dataclass(frozen=True)
+class Penalty:
+    kind: str
+    alpha: float
+    l1_ratio: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Model:
-    """Coefficients and covariances are in terms of the centred columns; `reported` gives those that are reported."""
+    """Coefficients and covariances are for the centred columns; `uncentre` gives those of the user's own."""
 
+    family: Family
     columns: Columns
     moments: Moments
     center: Array  # (groups, atoms)
     coef: Array  # (groups, regressors); 0 where not kept
     kept: Array
-    root: Array  # the covariance is root diag(signs) root'
-    signs: Array
-    bread: Array  # the root of the inverse of X'WX
-    relations: Array  # a row x can be predicted if |x relations| <= 1
-    figures: dict[str, Array]  # NaN where a figure does not apply
+    fitted: Array  # whether each group has a fit
+    status: Array
+    xtx_inv_factor: Array  # R, where R R' is the inverse of X'WX
+    null_space: Array  # a row x can be predicted if |x null_space| <= 1
+    vcov: CovarianceMatrix
+    statistics: FitStatistics
     effects: list[Effect] = field(default_factory=list)
+    within: WithinGram | None = None
+    penalty: Penalty | None = None
     strategy: str = "stream"
     origins: tuple[str, ...] = field(default_factory=lambda: (os.urandom(8).hex(),))  # of the fits merged into it
-    unknown: Array | None = None  # (groups, regressors, any): the variance of a row x is unknown unless x unknown = 0
 
     @property
     def design(self) -> Design:
@@ -70,9 +115,8 @@ class Model:
         return len(self.coef)
 
     @property
-    def fitted(self) -> Array:
-        """Whether each group had enough rows."""
-        return ~np.isnan(self.figures["df_resid"])
+    def n_obs(self) -> Array:
+        return self.moments.row_counts[COUNT]
 
     @property
     def active(self) -> Array:
@@ -81,38 +125,42 @@ class Model:
     @property
     def sigma(self) -> Array:
         """The residuals' standard deviation, which for a GLM is 1."""
-        return self.figures.get("sigma", np.ones(len(self)))
+        return np.ones(len(self)) if self.statistics.sigma is None else self.statistics.sigma
+
+    @property
+    def ss_error(self) -> Array:
+        """Only least squares has one."""
+        assert self.statistics.ss_error is not None
+        return self.statistics.ss_error
 
     @cached_property
     @np.errstate(all="ignore")
-    def errors(self) -> Array:
+    def std_errors(self) -> Array:
         """(groups, regressors): the standard errors, NaN where there are none.
 
         A robust one is unknown if a row of leverage 1 bears on it, or if it vanishes by construction, as does that of
         a level which is also a cluster.
         """
-        errors = np.sqrt(variances(self.uncentred(self.root), self.signs))
+        errors = np.sqrt(variances(self.uncentre(self.vcov.factor), self.vcov.signs))
         is_known = self.kept
-        if self.design.spec.is_robust:
-            unit = np.linalg.norm(self.uncentred(self.bread), axis=2)
+        if self.vcov.is_robust:
+            unit = np.linalg.norm(self.uncentre(self.xtx_inv_factor), axis=2)
             is_known = is_known & ~(errors < VANISHING * unit * self.sigma[:, None])
-            if self.unknown is not None:
-                is_known &= np.linalg.norm(self.uncentred(self.unknown), axis=2) <= VANISHING * unit
+            if self.vcov.unknown is not None:
+                is_known &= np.linalg.norm(self.uncentre(self.vcov.unknown), axis=2) <= VANISHING * unit
         return np.where(is_known, errors, np.nan)
 
     @cached_property
-    def interval_relations(self) -> Array:
-        """(groups, regressors, any): a row x has an interval if |x interval_relations| <= 1."""
-        if self.unknown is None:
-            return self.root[:, :, :0]
-        return self.unknown * np.sqrt(self.row_weight)[:, None, None] / VANISHING
+    def interval_null_space(self) -> Array:
+        """(groups, regressors, any): a row x has an interval if |x interval_null_space| <= 1."""
+        if self.vcov.unknown is None:
+            return self.vcov.factor[:, :, :0]
+        return self.vcov.unknown * np.sqrt(self.row_weight)[:, None, None] / VANISHING
 
     @property
     def row_weight(self) -> Array:
         """The mean weight of a row."""
-        return np.maximum(self.moments.sum(0, 0)[0], np.finfo(float).tiny) / np.maximum(
-            self.moments.row_counts[COUNT], 1
-        )
+        return np.maximum(self.moments.sum(0, 0)[0], np.finfo(float).tiny) / np.maximum(self.n_obs, 1)
 
     @property
     def is_one_group(self) -> bool:
@@ -123,38 +171,46 @@ class Model:
     def column_center(self) -> Array:
         return self.center[:, self.columns.atoms[: self.columns.regressor_count]]
 
-    def uncentred(self, values: Array, direction: int = 1) -> Array:
-        """Coefficients, or the rows of a root, for the columns as the user wrote them."""
+    def uncentre(self, values: Array, direction: int = 1) -> Array:
+        """Return coefficients, or the rows of a factor, for the columns as the user wrote them."""
         if not (self.design.has_intercept and self.center.any()):
             return values
         moved = values.copy()
         moved[:, 0] -= direction * np.einsum("gj,gj...->g...", self.column_center, values)
         return moved
 
-    def reported(self, coef: Array | None = None) -> Array:
-        """The coefficients, or others (groups, columns, ...) like them, for the user's own columns and response."""
-        reported = self.uncentred(self.coef if coef is None else coef)
+    def reported_coef(self, coef: Array | None = None) -> Array:
+        """Return the coefficients, or others (groups, columns, ...) like them, for the user's columns and response."""
+        reported = self.uncentre(self.coef if coef is None else coef)
         if self.design.has_intercept and self.center.any():
             reported[:, 0].T[:] += self.center[:, self.design.response_atom]
         return reported
 
-    def with_figures(self, **figures: Array) -> "Model":
-        return replace(self, figures={**self.figures, **figures})
+    def with_statistics(self, **statistics: Any) -> "Model":
+        return replace(self, statistics=replace(self.statistics, **statistics))
+
+    def without_errors(self) -> "Model":
+        return replace(self, vcov=CovarianceMatrix.classical(self.vcov.factor * np.nan))
+
+    def without_splits(self) -> "Model":
+        """Forget the partition and the fold key, which divided the rows and are no part of the model."""
+        design = self.design.without_splits()
+        moments = translate(self.moments, self.design, design)
+        return replace(self, columns=replace(self.columns, design=design), moments=moments)
 
     def of_group(self, group: int) -> "Model":
-        """One group's fit. It keeps every group's columns, of which only its own are active."""
+        """Return one group's fit. It keeps every group's columns, of which only its own are active."""
         index = np.array([group])
         name = "|".join(repr(column[group].as_py()) for column in self.moments.groups)
+        arrays = ("center", "coef", "kept", "fitted", "status", "xtx_inv_factor", "null_space")
         return replace(
             self,
             columns=self.columns.select(index),
             moments=self.moments.select(index),
-            figures={figure: values[index] for figure, values in self.figures.items()},
+            vcov=self.vcov.select(index),
+            statistics=FitStatistics(**{each: values[index] for each, values in self.statistics.known().items()}),
             effects=[effect.of_group(group) for effect in self.effects],
+            within=self.within and self.within.select(index),
             origins=tuple(origin if "/" in origin else f"{origin}/{name}" for origin in self.origins),
-            unknown=None if self.unknown is None else self.unknown[index],
-            **{array: getattr(self, array)[index] for array in ARRAYS},
+            **{array: getattr(self, array)[index] for array in arrays},
         )
-
-
-ARRAYS = ("center", "coef", "kept", "root", "signs", "bread", "relations")

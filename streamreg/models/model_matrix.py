@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
+import pyarrow as pa
 
 from streamreg.arrays import Array, scratch
-from streamreg.families.family import FAMILIES
+from streamreg.formula.columns import Columns
 from streamreg.formula.design import Block
-from streamreg.models.model import Model
+from streamreg.models.effects import Effect
 from streamreg.moments.levels import Lookup
 from streamreg.moments.rows import Rows
 
 _BLOCK_VALUES = 1 << 16
-PROBE_SLACK = 1e-6
+NULL_VECTOR_SLACK = 1e-6
 
 
 @dataclass
@@ -34,7 +35,7 @@ class ModelMatrix:
         return [(at, values) for at, values in self.entries if (np.ravel(at)[:1] < width).all()]
 
     def per_row(self, values: Array) -> Array:
-        """Each row's own group's entry."""
+        """Return, for each row, the entry of its group."""
         return values[0] if self.group is None else values.take(self.group, axis=0)
 
     def dot(self, coef: Array) -> Array:
@@ -74,18 +75,18 @@ class ModelMatrix:
                 )
             yield span, block
 
-    def keeps(self, relations: Array) -> Array:
-        """Whether |x relations| <= 1, for each row x."""
-        keeps = np.ones(self.size, bool)
-        for span, block in self.times(relations) if relations.shape[2] else ():
-            keeps[span] = (np.abs(block) <= 1).all(axis=1)
-        return keeps
+    def is_orthogonal_to(self, directions: Array) -> Array:
+        """Return whether |x directions| <= 1 for each row x. They are scaled so that this is zero up to rounding."""
+        is_orthogonal = np.ones(self.size, bool)
+        for span, block in self.times(directions) if directions.shape[2] else ():
+            is_orthogonal[span] = (np.abs(block) <= 1).all(axis=1)
+        return is_orthogonal
 
-    def quadratic(self, root: Array, signs: Array | None = None) -> Array:
-        """x V x' for each row."""
+    def quadratic(self, factor: Array, signs: Array | None = None) -> Array:
+        """Return x V x' for each row x, where V = factor diag(signs) factor'."""
         total = np.empty(self.size)
         signs = signs if signs is not None and (signs < 0).any() else None
-        for span, block in self.times(root):
+        for span, block in self.times(factor):
             signed = block if signs is None else block * signs[0 if self.group is None else self.group[span]]
             total[span] = np.einsum("ij,ij->i", signed, block)
         return total
@@ -101,27 +102,30 @@ class ModelMatrix:
 
 
 class ModelMatrixBuilder:
-    """Safe to use from several threads."""
+    """It centres the columns, and takes any effects out of them. It is safe to use from several threads."""
 
     def __init__(
-        self, model: Model, with_instruments: bool = False, is_new_data: bool = False, first_stage: Array | None = None
+        self,
+        columns: Columns,
+        center: Array,
+        groups: list[pa.Array],
+        effects: list[Effect],
+        with_instruments: bool = False,
+        is_new_data: bool = False,
     ) -> None:
-        """With `first_stage`, the residuals are those weights times the columns, and not the model's own."""
-        self.model, self._is_new_data, self._first_stage = model, is_new_data, first_stage
-        design = model.design
+        self._columns, self._center, self._effects, self._is_new_data = columns, center, effects, is_new_data
+        self._design = design = columns.design
         self._blocks: list[Block] = design.blocks[:-1] if with_instruments else design.regressors
-        self.width = model.columns.starts[len(self._blocks)]
+        self.width = columns.starts[len(self._blocks)]
         as_they_are = [
-            block.atom == at and not block.keys and not model.center[:, at].any()
+            block.atom == at and not block.keys and not center[:, at].any()
             for at, block in enumerate(self._blocks[: len(design.atoms)])
         ]
         self._leading = [*as_they_are, False].index(False)
-        self._groups = Lookup(model.moments.groups)
-        self.family = FAMILIES.get(design.spec.family)
+        self._groups = Lookup(groups)
 
-    def locate(self, rows: Rows, centred: bool = False) -> ModelMatrix:
-        model, columns = self.model, self.model.columns
-        x = ModelMatrix(len(rows), [])
+    def build(self, rows: Rows, is_centred: bool = False) -> ModelMatrix:
+        columns, x = self._columns, ModelMatrix(len(rows), [])
         if rows.groups:
             found = self._groups.find(rows.groups, len(rows))
             x.group, x.known = np.maximum(found, 0), found >= 0
@@ -133,75 +137,41 @@ class ModelMatrixBuilder:
                 codes[key] = np.maximum(codes[key], 0)
         for start, block in zip(columns.starts, self._blocks, strict=False):
             values = rows.atoms[block.atom]
-            if not centred and model.center[:, block.atom].any():
-                values = values - x.per_row(model.center[:, block.atom])
+            if not is_centred and self._center[:, block.atom].any():
+                values = values - x.per_row(self._center[:, block.atom])
             x.entries.append((start + columns.offset(block, codes), values))
         if isinstance(rows.atoms, np.ndarray):
             x.matrix = rows.atoms[: self._leading]
-        if model.design.offset_atom is not None:
-            x.base = rows.atoms[model.design.offset_atom]
-        if model.effects:
-            self._absorb(x, rows)
+        if self._design.offset_atom is not None:
+            x.base = rows.atoms[self._design.offset_atom]
+        if self._effects:
+            self._demean(x, rows)
         return x
 
-    def _absorb(self, x: ModelMatrix, rows: Rows) -> None:
-        model = self.model
+    def _demean(self, x: ModelMatrix, rows: Rows) -> None:
         x.levels = [
             effect.find(x.group, [rows.keys[key] for key in keys])
-            for effect, keys in zip(model.effects, model.design.effects, strict=True)
+            for effect, keys in zip(self._effects, self._design.effects, strict=True)
         ]
+        found = list(zip(self._effects, x.levels, strict=True))
         columns, matrix = x.dense(self.width), scratch((self.width + 1, len(rows)))
-        for start in range(0, len(rows), step := max(1024, 2 * _BLOCK_VALUES // len(model.columns))):
+        for start in range(0, len(rows), step := max(1024, 2 * _BLOCK_VALUES // len(self._columns))):
             span = slice(start, start + step)
-            means = reduce(
-                np.add,
-                (effect.means.take(level[span], axis=0) for effect, level in zip(model.effects, x.levels, strict=True)),
-            )
+            means = reduce(np.add, (effect.means.take(level[span], axis=0) for effect, level in found))
             for values, mean, out in zip(columns, means.T, matrix, strict=False):
                 np.subtract(values[span], mean, out=out[span])
             matrix[-1, span] = means[:, -1]
         x.entries, x.matrix, x.base = list(enumerate(matrix[:-1])), matrix[:-1], matrix[-1]
         if self._is_new_data:
-            probe = np.zeros(len(rows))
-            for effect, level in zip(model.effects, x.levels, strict=True):
+            imbalance = np.zeros(len(rows))
+            for effect, level in found:
                 x.known &= level >= 0
-                probe += effect.probe.take(level)
-            x.known &= np.abs(probe) <= PROBE_SLACK
+                imbalance += effect.null_vector.take(level)
+            x.known &= np.abs(imbalance) <= NULL_VECTOR_SLACK
 
-    def estimable(self, x: ModelMatrix) -> Array:
-        """Of new rows: their levels were in the fit, and they keep the relations among its aliased columns."""
-        estimable = x.known & x.per_row(self.model.fitted)
-        return estimable & x.keeps(self.model.relations)
-
-    def _centred_linear(self, x: ModelMatrix) -> Array:
-        linear = x.dot(self.model.coef)
-        if isinstance(x.base, np.ndarray):
-            linear += x.base
-        return linear
-
-    def _response_center(self, x: ModelMatrix) -> Array:
-        return x.per_row(self.model.center[:, self.model.design.response_atom])
-
-    def linear(self, x: ModelMatrix) -> Array:
-        linear = self._centred_linear(x)
-        return linear + center if np.any(center := self._response_center(x)) else linear
+    def response_center(self, x: ModelMatrix) -> Array:
+        return x.per_row(self._center[:, self._design.response_atom])
 
     def centred_response(self, rows: Rows, x: ModelMatrix) -> Array:
-        response = rows.atoms[self.model.design.response_atom]
-        return response - center if np.any(center := self._response_center(x)) else response
-
-    def residual(self, rows: Rows, x: ModelMatrix) -> tuple[Array, Array | float]:
-        """The response less its fitted mean, and the variance function there."""
-        if self._first_stage is not None:
-            return x.dot(self._first_stage), 1.0
-        if self.family is None:
-            linear = self._centred_linear(x)
-            return np.subtract(self.centred_response(rows, x), linear, out=linear), 1.0
-        return self.family.at(self.linear(x), rows.atoms[self.model.design.response_atom])[:2]
-
-    def unit_variance(self, x: ModelMatrix) -> Array:
-        """x (X'WX)^-1 x', with the share of a single absorbed effect."""
-        variance = x.quadratic(self.model.bread)
-        if x.levels:
-            variance += 1 / self.model.effects[0].weight.take(x.levels[0])
-        return variance
+        response = rows.atoms[self._design.response_atom]
+        return response - center if np.any(center := self.response_center(x)) else response

@@ -27,7 +27,7 @@ _FAR_FROM_ZERO = 30.0  # standard deviations
 _SLAB_VALUES = 1 << 17
 
 
-def centers(design: Design, moments: Moments) -> Array:
+def choose_centers(design: Design, moments: Moments) -> Array:
     """(atoms, groups): what is taken off each atom, so that using the fit does not cancel huge numbers.
 
     It is the mean where that is far from zero, and only where an intercept or an effect makes up for it.
@@ -62,7 +62,7 @@ def _rounding_of_atoms(design: Design) -> tuple[Array, Array]:
     seen: set[str] = set()
     is_single, independent = np.zeros((2, len(design.atoms)), bool)
     for atom in dict.fromkeys(block.atom for block in design.blocks[:-1]):
-        names = {name for expr in design.atoms[atom] for name in column_names(expr)}
+        names = set(column_names(*design.atoms[atom]))
         independent[atom] = not names & seen
         is_single[atom] = independent[atom] and any(design.inputs[name] == Kind.SINGLE for name in names)
         seen |= names
@@ -74,18 +74,22 @@ class NormalEquations:
     """`moments` must have the same groups, in the same order, as `columns`."""
 
     columns: Columns
-    moments: Moments  # of the centred atoms
-    center: Array
+    moments: Moments
+    centred: Moments  # the same sums, of the atoms less their centres
+    center: Array  # (atoms, groups)
+    is_reweighted: bool  # the rows had working weights, beside any of the design
 
     @classmethod
-    def of(cls, columns: Columns, moments: Moments, center: Array | None = None) -> "NormalEquations":
-        center = centers(columns.design, moments) if center is None else center
-        return cls(columns, moments.shift(-center), center)
+    def of(
+        cls, columns: Columns, moments: Moments, center: Array | None = None, is_reweighted: bool = False
+    ) -> "NormalEquations":
+        center = choose_centers(columns.design, moments) if center is None else center
+        return cls(columns, moments, moments.shift(-center), center, is_reweighted)
 
     def slabs(self) -> Iterator[slice]:
         """Runs of groups that are small enough to solve in cache."""
         step = max(1, _SLAB_VALUES // len(self.columns) ** 2)
-        return (slice(start, min(start + step, len(self.moments))) for start in range(0, len(self.moments), step))
+        return (slice(start, min(start + step, len(self.centred))) for start in range(0, len(self.centred), step))
 
     @cached_property
     def _blocks(self) -> dict[KeySet, list[int]]:
@@ -96,9 +100,9 @@ class NormalEquations:
 
     @cached_property
     def _level_positions(self) -> dict[int, Array]:
-        return {key: self.columns.codes(key, self.moments.levels[key]) for key in self.columns.levels}
+        return {key: self.columns.codes(key, self.centred.levels[key]) for key in self.columns.levels}
 
-    def placed(self, keys: KeySet, table: KeySet, cells: Array) -> tuple[Array, Array]:
+    def place_blocks(self, keys: KeySet, table: KeySet, cells: Array) -> tuple[Array, Array]:
         """For the blocks with these keys: their atoms, and their column (blocks, cells) in each cell of a table."""
         columns, blocks = self.columns, self.columns.design.blocks
         codes = {key: self._level_positions[key][cells[1 + table.index(key)]] for key in keys}
@@ -111,20 +115,22 @@ class NormalEquations:
         return list(self._blocks)
 
     def _cells_in(self, table: KeySet, groups: slice) -> Array | slice:
-        group = self.moments.tables[table].cells[0]
+        group = self.centred.tables[table].cells[0]
         return np.flatnonzero((group >= groups.start) & (group < groups.stop)) if table else groups
 
     def gram(self, groups: slice | None = None) -> Array:
         """(2, groups, columns, columns), with the response last."""
-        groups = groups or slice(0, len(self.moments))
+        groups = groups or slice(0, len(self.centred))
         size = len(self.columns)
         gram = np.zeros((2, groups.stop - groups.start, size, size))
         for first, second in combinations_with_replacement(self._blocks, 2):
             table = union(first, second)
-            sums, chosen = self.moments.tables[table], self._cells_in(table, groups)
+            sums, chosen = self.centred.tables[table], self._cells_in(table, groups)
             cells = sums.cells[:, chosen]
-            (left_atoms, left), (right_atoms, right) = (self.placed(keys, table, cells) for keys in (first, second))
-            pairs = self.moments.layout.tables[table].position(left_atoms[:, None], right_atoms)
+            (left_atoms, left), (right_atoms, right) = (
+                self.place_blocks(keys, table, cells) for keys in (first, second)
+            )
+            pairs = self.centred.layout.tables[table].position(left_atoms[:, None], right_atoms)
             values = sums.products[:, :, chosen][:, pairs]
             if len(self._blocks) == 1:
                 return np.ascontiguousarray(np.moveaxis(values, 3, 1))
@@ -138,14 +144,14 @@ class NormalEquations:
         float64_squares = np.zeros((groups.stop - groups.start, len(self.columns)))
         for keys in self._blocks:
             sums, pairs, chosen = (
-                self.moments.tables[keys],
-                self.moments.layout.tables[keys],
+                self.centred.tables[keys],
+                self.centred.layout.tables[keys],
                 self._cells_in(keys, groups),
             )
-            atoms, placed = self.placed(keys, keys, sums.cells[:, chosen])
+            atoms, placed = self.place_blocks(keys, keys, sums.cells[:, chosen])
             values = sums.float64_squares[:, chosen][np.searchsorted(pairs.left[pairs.squares], atoms)]
             # Counts are exact. An error in the total weight is only a relative one, whatever the offsets.
-            values[atoms == 0] *= bool(keys) and (design.weights is not None or design.spec.family != "gaussian")
+            values[atoms == 0] *= bool(keys) and (design.weights is not None or self.is_reweighted)
             float64_squares[sums.cells[0, chosen] - groups.start, placed] = values
         return float64_squares
 
@@ -153,12 +159,13 @@ class NormalEquations:
     def _rounding(self) -> Array:
         return np.array(_rounding_of_atoms(self.columns.design))[:, self.columns.atoms]
 
-    def rounding(self, gram: Array, groups: slice) -> ColumnTolerance:
+    def tolerance(self, gram: Array, groups: slice) -> ColumnTolerance:
+        """Return the rounding that each column carries from its source."""
         squares = (
             diagonal(gram[0])
-            + self.moments.sum(0, 0)[0, groups, None] * self.center[:, groups][self.columns.atoms].T ** 2
+            + self.centred.sum(0, 0)[0, groups, None] * self.center[:, groups][self.columns.atoms].T ** 2
         )
-        # A zero column whose shifted sums were rough is not tiny: it only looks so, and will be summed again.
+        # A zero column whose shifted sums were in float64 is not tiny: it only looks so, and will be summed again.
         tiny = np.abs(squares) < limits.SMALLEST_SQUARE
         if (
             tiny.any()

@@ -1,6 +1,7 @@
 """Takes a prediction of log(y) back to y."""
 
 import math
+from typing import TypeGuard
 
 import numpy as np
 
@@ -13,9 +14,12 @@ MOST_CORRECTION = 1.5
 _NATURAL_LOG_OF_BASE = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
 
 
+def is_logarithm(response: Expr) -> TypeGuard[Call]:
+    return isinstance(response, Call) and response.name in _NATURAL_LOG_OF_BASE
+
+
 def _logarithm(design: Design) -> Call:
-    response = design.response
-    if not (isinstance(response, Call) and response.name in _NATURAL_LOG_OF_BASE and design.spec.family == "gaussian"):
+    if not is_logarithm(response := design.response):
         raise UsageError("scale='original' is for a least-squares model whose response is a logarithm, such as log(y).")
     return response
 

@@ -55,6 +55,12 @@ def _blocks(atoms: Atoms, shift: Array, rows: int, weight: Array | None = None) 
     for start in range(0, size, rows):
         span = slice(start, start + rows)
         block, out = columns_of(atoms, span), buffer[:, : min(rows, size - start)]
+        if not isinstance(block, np.ndarray) and weight is not None and not shift.any():
+            root = np.sqrt(weight[span])
+            for atom, row in zip(block, out, strict=True):  # weighted as they are gathered, which saves a copy
+                np.multiply(atom, root, out=row)
+            yield span, out
+            continue
         if not isinstance(block, np.ndarray):
             block = np.stack(block, out=out)
         if shift.any():

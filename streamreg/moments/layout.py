@@ -113,6 +113,12 @@ class Layout:
                 crossings[union(effect, keys)].append(((), atoms[keys]))
         return cls(atom_count, {keys: Pairs.of(atom_count, each) for keys, each in crossings.items()})
 
+    def has_pairs_of(self, other: "Layout") -> bool:
+        """Whether both ask for the same sums."""
+        return self.tables.keys() == other.tables.keys() and all(
+            np.array_equal(pairs.flat, other.tables[keys].flat) for keys, pairs in self.tables.items()
+        )
+
     @property
     def keys(self) -> list[int]:
         return sorted({key for keys in self.tables for key in keys})

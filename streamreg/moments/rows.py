@@ -67,14 +67,14 @@ class Rows:
         )
         return replace(self, groups=change(self.groups, len(self)), dropped=dropped)
 
-    def with_flagged(self, index: Array, count: float) -> "Rows":
-        """These rows are also recorded as dropped, each as `count` rows, which keeps their groups in view."""
+    def drop(self, is_gone: Array) -> "Rows":
+        """Return the other rows. Those that go count nowhere, but their groups stay in view."""
+        index = np.flatnonzero(is_gone)
         groups = [take(group, index) for group in self.groups]
         counts = np.zeros((1 if self.dropped is None else len(self.dropped.counts), len(index)))
-        counts[0] = count
         if self.dropped is not None:
             groups = [
                 pa.concat_arrays([decoded(a), decoded(b)]) for a, b in zip(self.dropped.groups, groups, strict=True)
             ]
             counts = np.hstack([self.dropped.counts, counts])
-        return replace(self, dropped=Dropped(groups, counts))
+        return replace(self.take(np.flatnonzero(~is_gone)), dropped=Dropped(groups, counts))

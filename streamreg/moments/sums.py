@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from streamreg.arrays import Array, take
 from streamreg.moments.layout import KeySet, Layout
-from streamreg.moments.levels import Keys, Levels, sort_order
+from streamreg.moments.levels import Keys, Levels, Lookup, sort_order
 from streamreg.numerics import double_double as dd
 from streamreg.numerics.codes import TupleIndex
 
@@ -43,8 +43,24 @@ class Moments:
         """The double-double sum of two atoms' product, for each group."""
         return self.tables[()].products[:, self.layout.tables[()].position(left, right)]
 
+    def mean_and_std(self) -> tuple[Array, Array]:
+        """Return them for each atom but the constant, over all groups together."""
+        pairs, totals = self.layout.tables[()], self.tables[()].products[0].sum(axis=1)
+        mean = totals[pairs.position(0, np.arange(1, pairs.atom_count))] / totals[0]
+        mean_square = totals[pairs.squares[1:]] / totals[0]
+        return mean, np.sqrt(np.abs(mean_square - mean**2))
+
+    def dense_gram(self) -> Array:
+        """Return the Gram matrices (2, groups, atoms, atoms) of all the atoms but the constant."""
+        atoms = np.arange(1, self.layout.atom_count)
+        return np.moveaxis(self.tables[()].products[:, self.layout.tables[()].position(atoms[:, None], atoms)], 3, 1)
+
+    def align(self, other: "Moments") -> "Moments":
+        """Return the sums with their groups in the order of another pass's."""
+        return self.select(Lookup(self.groups).find(other.groups, len(other)))
+
     def select(self, index: Array) -> "Moments":
-        """These groups, in this order."""
+        """Return these groups, in this order."""
         position = np.full(len(self), -1)
         position[index] = np.arange(len(index))
         tables = {}
@@ -63,7 +79,7 @@ class Moments:
         return merge([replace(self, groups=self.groups[keep])])
 
     def add_label(self, label: pa.Array) -> "Moments":
-        """With one more group column in front, which holds this one value."""
+        """Put one more group column in front, which holds this one value."""
         return replace(self, groups=[take(label, np.zeros(len(self), np.int64)), *self.groups])
 
     def project(self, layout: Layout, atoms: Array, keys: list[int], inputs: Array) -> "Moments | None":

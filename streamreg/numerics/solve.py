@@ -136,3 +136,8 @@ def solve(gram: Array, active: Array, rounding: ColumnTolerance) -> Factorizatio
     kept[:, -1] = False
     basis *= unit[:, None, :] / unit[:, :, None]
     return Factorization(basis, pivots * unit**2, kept, tolerance * unit**2)
+
+
+def solve_subset(gram: Array, active: Array, rounding: ColumnTolerance, index: Array) -> Factorization:
+    """Solve on some of the columns, of which the last is the response."""
+    return solve(gram[:, :, index[:, None], index], active[:, index], rounding.columns(index))

@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamreg.atomic_files import replacing
 from streamreg.errors import ModelFileError
-from streamreg.persist.format_v1 import migrate
-from streamreg.secrets import redact
+from streamreg.persist.store import ModelStore
 
 MAGIC = b"STREAMREG\r\n\x1a"
 VERSION = 2
@@ -20,11 +18,11 @@ _HEADER = struct.Struct(f"<{len(MAGIC)}sI32sQ")  # magic, version, SHA-256 of al
 _DTYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
 
 
-def write(path: str, tree: dict[str, Any]) -> None:
+def write(store: ModelStore, tree: dict[str, Any]) -> None:
     blobs: list[Any] = []
     size = 0
 
-    def stored(value: Any) -> dict[str, Any]:
+    def add_blob(value: Any) -> dict[str, Any]:
         nonlocal size
         if isinstance(value, np.ndarray):
             dtype = _DTYPES[value.dtype.kind]
@@ -34,68 +32,60 @@ def write(path: str, tree: dict[str, Any]) -> None:
             sink, batch = pa.BufferOutputStream(), pa.RecordBatch.from_arrays([value], ["values"])
             with pa.ipc.new_stream(sink, batch.schema) as writer:
                 writer.write_batch(batch)
-            blob, entry = sink.getvalue(), {"$": "arrow"}
-        entry |= {"offset": size, "length": len(blob)}
+            blob = sink.getvalue()
+            entry = {"$": "arrow", "length": len(blob)}
+        entry["offset"] = size
         blobs.extend([blob, bytes(-len(blob) % 8)])
         size += len(blob) + len(blobs[-1])
         return entry
 
-    text = json.dumps(tree, default=stored).encode()
+    text = json.dumps(tree, default=add_blob, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     digest = hashlib.sha256(struct.pack("<Q", len(text)))
     for part in (text, *blobs):
         digest.update(part)
-    with replacing(path) as file:
-        for part in (_HEADER.pack(MAGIC, VERSION, digest.digest(), len(text)), text, *blobs):
-            file.write(part)
+    store.write([_HEADER.pack(MAGIC, VERSION, digest.digest(), len(text)), text, *blobs])
 
 
-def has_magic(path: str) -> bool:
-    try:
-        with open(path, "rb") as file:
-            return file.read(len(MAGIC)) == MAGIC
-    except OSError:
-        return False
+def damaged(store: ModelStore) -> ModelFileError:
+    return ModelFileError(
+        f"{store.name} is truncated or has been altered. Restore it from a copy, or fit the model again."
+    )
 
 
-def damaged(path: str) -> ModelFileError:
-    return ModelFileError(f"{path} is truncated or has been altered. Restore it from a copy, or fit the model again.")
-
-
-def read(path: str) -> Any:
-    try:
-        with open(path, "rb") as file:
-            head = file.read(_HEADER.size)
-            if not head.startswith(MAGIC[: len(head)]):
-                raise ModelFileError(f"{path} is not a streamreg model. Give a file written by `save` or --save.")
-            body = file.read()
-    except OSError as error:
-        raise ModelFileError(f"Cannot read the model {redact(path)}: {error.strerror}. Check the path.") from None
+def read(store: ModelStore) -> tuple[int, Any]:
+    """Return the version and the tree."""
+    if (start := store.read(len(MAGIC))) is None:
+        raise ModelFileError(f"Cannot read the model {store.name}: it does not exist. Check the path.")
+    if not MAGIC.startswith(start[: len(MAGIC)]):
+        raise ModelFileError(f"{store.name} is not a streamreg model. Give a file written by `save` or --save.")
+    whole = memoryview(store.read() or b"")
+    head, body = whole[: _HEADER.size], whole[_HEADER.size :]
     if len(head) < _HEADER.size:
-        raise damaged(path)
+        raise damaged(store)
     _, version, checksum, text_length = _HEADER.unpack(head)
     if version > VERSION:
         raise ModelFileError(
-            f"{path} has format version {version}, and this streamreg reads up to {VERSION}. Upgrade streamreg."
+            f"{store.name} has format version {version}, and this streamreg reads up to {VERSION}. Upgrade streamreg."
         )
     digest = hashlib.sha256(head[-8:])
     digest.update(body)
     if version < 1 or digest.digest() != checksum:
-        raise damaged(path)
-    data = memoryview(body)[text_length:]
+        raise damaged(store)
+    data = body[text_length:]
 
-    def restored(entry: dict[str, Any]) -> Any:
+    def restore(entry: dict[str, Any]) -> Any:
         if "$" not in entry:
             return entry
-        blob = data[entry["offset"] :][: entry["length"]]
+        blob = data[entry["offset"] :]
         if entry["$"] in _DTYPES.values():
             return np.frombuffer(blob, entry["$"], math.prod(entry["shape"])).reshape(entry["shape"])
-        values = pa.ipc.open_stream(blob).read_next_batch().column(0)
+        values = pa.ipc.open_stream(blob[: entry["length"]]).read_next_batch().column(0)
         values.validate(full=True)
         return values
 
     try:
-        return migrate(json.loads(body[:text_length], object_hook=restored), version)
+        return version, json.loads(bytes(body[:text_length]), object_hook=restore)
     except (
         ValueError,
         TypeError,
@@ -106,4 +96,4 @@ def read(path: str) -> Any:
         StopIteration,
         pa.ArrowException,
     ):
-        raise damaged(path) from None
+        raise damaged(store) from None

@@ -1,178 +1,231 @@
-"""A model, and any refresh history, to the tree of a saved file and back. docs/format.md describes it."""
+"""A model, and any refresh history, to the tree of a saved file and back. docs/format.md describes it.
 
-import os
-from dataclasses import asdict, fields
-from typing import Any
+Every name in the file is spelt out here, so that renaming a field of a class cannot change the format.
+"""
+
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 
-from streamreg.atomic_files import check_writable
-from streamreg.errors import ModelFileError, OutputError, StreamregError
-from streamreg.formula.binding import bind
+from streamreg.arrays import from_values, texts
+from streamreg.families import FAMILIES
+from streamreg.families.family import Family
 from streamreg.formula.columns import Columns
-from streamreg.formula.declared import Declared
 from streamreg.formula.design import Design
-from streamreg.formula.kinds import Kind
-from streamreg.formula.spec import Spec
-from streamreg.models.model import ARRAYS, Effect, Model
-from streamreg.moments.layout import Layout
-from streamreg.moments.sums import MISSING, CellSums, Moments
-from streamreg.persist import container
+from streamreg.formula.translate import translate
+from streamreg.models.effects import Effect, WithinGram
+from streamreg.models.model import CovarianceMatrix, FitStatistics, Model, Penalty, Status
+from streamreg.moments.layout import Layout, Pairs
+from streamreg.moments.sums import COUNT, DROPPED, LOG_WEIGHT, MISSING, CellSums, Moments
+from streamreg.persist.format_v2_design import Tree, read_design, write_design
+from streamreg.persist.tree_checks import array, codes, columns, ensure, position, registered, typed
 from streamreg.postestimation.history import History, history_layout
+from streamreg.postestimation.penalties import PENALTIES
+from streamreg.vcov import COVARIANCES
+
+# Each statistic's name in the file, to its field.
+_STATISTICS = {
+    name: name
+    for name in (
+        "df_resid", "df_model", "df_test", "f_statistic", "sigma", "ss_error", "ss_total", "ss_within", "deviance",
+        "null_deviance", "log_likelihood", "condition_number", "first_stage_f", "n_singletons", "n_clusters",
+        "smearing",
+    )
+}  # fmt: skip
 
 
-def _shallow(record: Any, *without: str) -> dict[str, Any]:
-    return {each.name: getattr(record, each.name) for each in fields(record) if each.name not in without}
+def _write_levels(levels: Mapping[int, pa.Array]) -> list[Tree]:
+    return [{"key": key, "values": values} for key, values in levels.items()]
 
 
-def _moments_tree(moments: Moments) -> dict[str, Any]:
-    tables = [{"keys": keys, "cells": sums.cells, "products": sums.products} for keys, sums in moments.tables.items()]
+def _write_sums(moments: Moments) -> Tree:
+    tables = []
+    for keys, sums in moments.tables.items():
+        pairs = np.stack([moments.layout.tables[keys].left, moments.layout.tables[keys].right])
+        tables.append({"keys": keys, "pairs": pairs, "cells": sums.cells, "products": sums.products})
     return {
         "groups": moments.groups,
-        "levels": list(moments.levels.items()),
+        "levels": _write_levels(moments.levels),
         "tables": tables,
-        "tally": moments.row_counts,
+        "n": moments.row_counts[COUNT],
+        "n_dropped": moments.row_counts[DROPPED],
+        "log_weight": moments.row_counts[LOG_WEIGHT],
+        "n_missing": moments.row_counts[MISSING:],
     }
 
 
-def require_model_file(path: str) -> None:
-    if not container.has_magic(path):
-        raise OutputError(f"{path} exists and is not a streamreg model, so it is not overwritten. Choose another path.")
+def _write_history(history: History) -> Tree:
+    return {
+        "design": write_design(history.design),
+        "sums": _write_sums(history.moments),
+        "by_file": history.by_file,
+        "partitions": from_values(list(history.fingerprints), history.moments.groups[0].type),
+        "fingerprints": texts(list(history.fingerprints.values())),
+        "window": history.window,
+        "selection": history.selection,
+        "source": history.source,
+        "reading": history.reading,
+    }
 
 
-def check_replaceable(path: str) -> None:
-    """A plain save replaces only a plain model."""
-    check_writable(path)
-    if not os.path.exists(path) or not os.path.getsize(path):
-        return
-    require_model_file(path)
-    try:
-        has_history = container.read(path).get("history") is not None
-    except ModelFileError as error:
-        raise OutputError(f"{error} It is not overwritten; delete it or choose another path.") from None
-    if has_history:
-        raise OutputError(
-            f"{path} holds a refresh history, which a plain save would lose. Choose another path, or delete it."
-        )
-
-
-def save(path: str, model: Model, history: History | None = None) -> None:
-    design = model.design
-    tree = {
-        "spec": asdict(design.spec),
-        "inputs": list(design.inputs.items()),
-        "declared": None if design.declared is None else asdict(design.declared),
-        "moments": _moments_tree(model.moments),
-        "levels": list(model.columns.levels.items()),
-        "estimates": {name: getattr(model, name) for name in (*ARRAYS, "unknown")},
-        "figures": model.figures,
-        "effects": [_shallow(effect) for effect in model.effects],
+def write_model(model: Model, history: History | None) -> Tree:
+    vcov, within, penalty, statistics = model.vcov, model.within, model.penalty, model.statistics.known()
+    return {
+        "design": write_design(model.design),
+        "sums": _write_sums(model.moments),
+        "column_levels": _write_levels(model.columns.levels),
+        "family": model.family.name,
+        "estimates": {
+            "center": model.center,
+            "coef": model.coef,
+            "kept": model.kept,
+            "fitted": model.fitted,
+            "status": model.status,
+            "xtx_inv_factor": model.xtx_inv_factor,
+            "null_space": model.null_space,
+        },
+        "covariance": {
+            "estimator": vcov.estimator,
+            "factor": vcov.factor,
+            "signs": vcov.signs,
+            "unknown": vcov.unknown,
+            "repaired": vcov.repaired,
+            "tests_first_stage": vcov.tests_first_stage,
+        },
+        "statistics": {name: statistics[field] for name, field in _STATISTICS.items() if field in statistics},
+        "effects": [
+            {
+                "group": effect.group,
+                "values": effect.keys,
+                "weight": effect.weight,
+                "means": effect.means,
+                "null_vector": effect.null_vector,
+            }
+            for effect in model.effects
+        ],
+        "within": within and {"gram": within.gram, "noise": within.noise, "n_parameters": within.n_parameters},
+        "penalty": penalty and {"kind": penalty.kind, "alpha": penalty.alpha, "l1_ratio": penalty.l1_ratio},
         "strategy": model.strategy,
         "origins": model.origins,
-        "history": history and {**_shallow(history, "design"), "moments": _moments_tree(history.moments)},
+        "history": history and _write_history(history),
     }
-    container.write(path, tree)
 
 
-def _require(*conditions: Any) -> None:
-    if not all(conditions):
-        raise ValueError
+def _read_levels(entries: list[Tree], design: Design) -> dict[int, pa.Array]:
+    return {position(each["key"], len(design.keys)): columns([each["values"]], 1)[0] for each in typed(entries, list)}
 
 
-def _is(array: Any, dtype: type, *shape: int) -> bool:
-    return isinstance(array, np.ndarray) and array.dtype == dtype and array.shape == shape
-
-
-def _within(codes: Any, size: int) -> bool:
-    return bool(((codes >= 0) & (codes < size)).all())
-
-
-def _are_columns(columns: list[Any], count: int, size: int) -> bool:
-    return len(columns) == count and all(isinstance(each, pa.Array) and len(each) == size for each in columns)
-
-
-def _moments(tree: dict[str, Any], design: Design, layout: Layout, group_width: int) -> Moments:
-    levels, row_counts, tables = dict(tree["levels"]), tree["tally"], {}
-    size = row_counts.shape[1]
-    _require(
-        _is(row_counts, float, MISSING + len(design.inputs), size),
-        _are_columns(tree["groups"], group_width, size),
-        group_width or size == 1,
+def _read_sums(tree: Tree, design: Design, layout: Layout, group_count: int) -> Moments:
+    """Return the sums in today's layout, which need not be that of the file."""
+    size, atom_count, levels = len(tree["n"]), len(design.atoms), _read_levels(tree["levels"], design)
+    ensure(group_count or size == 1)
+    tables, stored_pairs = {}, {}
+    for table in typed(tree["tables"], list):
+        keys = tuple(typed(table["keys"], list))
+        left, right = (codes(row, atom_count) for row in array(table["pairs"], np.int64, 2, None))
+        stored_pairs[keys] = pairs = Pairs(atom_count, left * atom_count + right)
+        ensure((np.diff(pairs.flat) > 0).all())
+        cells = array(table["cells"], np.int64, 1 + len(keys), None if keys else size)
+        for row, count in zip(cells, [size, *(len(levels[key]) for key in keys)], strict=True):
+            codes(row, count)
+        products = array(table["products"], float, 2, len(pairs), cells.shape[1])
+        # Their precision was judged before they were saved.
+        tables[keys] = CellSums(cells, products, np.zeros((len(pairs.squares), cells.shape[1])))
+    row_counts = np.empty((MISSING + len(design.inputs), size))
+    for row, name in ((COUNT, "n"), (DROPPED, "n_dropped"), (LOG_WEIGHT, "log_weight")):
+        row_counts[row] = array(tree[name], float, size)
+    row_counts[MISSING:] = array(tree["n_missing"], float, len(design.inputs), size)
+    groups = columns(tree["groups"], group_count, size)
+    return translate(
+        Moments(Layout(atom_count, stored_pairs), groups, levels, tables, row_counts), design, design, layout
     )
-    _require(sorted(levels) == layout.keys, all(isinstance(each, pa.Array) for each in levels.values()))
-    for table in tree["tables"]:
-        keys, cells = tuple(table["keys"]), table["cells"]
-        pairs, count = layout.tables[keys], cells.shape[1] if keys else size
-        _require(_is(cells, np.int64, 1 + len(keys), count), _is(table["products"], float, 2, len(pairs), count))
-        _require(*map(_within, cells, [size, *(len(levels[key]) for key in keys)]))
-        tables[keys] = CellSums(
-            cells, table["products"], np.zeros((len(pairs.squares), count))
-        )  # judged before it was saved
-    _require(set(tables) == set(layout.tables))
-    return Moments(layout, tree["groups"], levels, tables, row_counts)
 
 
-def _model(tree: dict[str, Any]) -> Model:
-    declared = None if tree["declared"] is None else Declared(**tree["declared"])
-    design = bind(Spec(**tree["spec"]), [(name, Kind(kind)) for name, kind in tree["inputs"]], declared)
-    moments = _moments(tree["moments"], design, design.layout, len(design.by))
-    effects = [Effect(**each) for each in tree["effects"]]
-    levels = dict(tree["levels"])
-    _require(
-        set(levels) == {key for block in design.blocks for key in block.keys},
-        all(isinstance(each, pa.Array) for each in levels.values()),
+def _read_covariance(tree: Tree, size: int, width: int) -> CovarianceMatrix:
+    return CovarianceMatrix(
+        estimator=registered(tree["estimator"], COVARIANCES, "covariance").name,
+        factor=array(tree["factor"], float, size, width, width),
+        signs=array(tree["signs"], float, size, width),
+        repaired=array(tree["repaired"], bool, size),
+        unknown=None if tree["unknown"] is None else array(tree["unknown"], float, size, width, None),
+        tests_first_stage=typed(tree["tests_first_stage"], bool),
     )
+
+
+def _read_statistics(tree: Tree, family: Family, size: int) -> FitStatistics:
+    needed = {"sigma", "ss_error", "ss_total"} if family.is_least_squares else {"deviance", "null_deviance"}
+    ensure(needed <= set(tree))
+    fields = {registered(name, _STATISTICS, "statistic"): array(each, float, size) for name, each in tree.items()}
+    return FitStatistics(**fields)
+
+
+def _read_effect(tree: Tree, key_count: int, size: int, width: int) -> Effect:
+    count = len(group := codes(tree["group"], size))
+    return Effect(
+        group=group,
+        keys=columns(tree["values"], key_count, count),
+        weight=array(tree["weight"], float, count),
+        means=array(tree["means"], float, count, width),
+        null_vector=array(tree["null_vector"], float, count),
+    )
+
+
+def _read_within(tree: Tree, size: int, width: int) -> WithinGram:
+    gram, noise = array(tree["gram"], float, 2, size, width, width), array(tree["noise"], float, size, width)
+    return WithinGram(gram, noise, array(tree["n_parameters"], float, size))
+
+
+def _read_penalty(tree: Tree) -> Penalty:
+    kind = registered(tree["kind"], {each: each for each in PENALTIES}, "penalty")
+    return Penalty(kind, typed(tree["alpha"], float, int), typed(tree["l1_ratio"], float, int))
+
+
+def _read_history(tree: Tree, model: Model) -> History:
+    design, by_file = read_design(tree["design"], model.family.reads_yes_no), typed(tree["by_file"], bool)
+    ensure(design.is_numbered_as(model.design), design.blocks == model.design.blocks, by_file or design.partition)
+    partitions, fingerprints = columns([tree["partitions"], tree["fingerprints"]], 2)
+    return History(
+        design=design,
+        moments=_read_sums(tree["sums"], design, history_layout(design), len(design.groups) + by_file),
+        by_file=by_file,
+        fingerprints=dict(zip(partitions.to_pylist(), fingerprints.to_pylist(), strict=True)),
+        selection=typed(tree["selection"], str),
+        window=typed(tree["window"], int, None),
+        source=typed(tree["source"], str, None),
+        reading=typed(tree["reading"], str),
+    )
+
+
+def read_model(tree: Tree) -> tuple[Model, History | None]:
+    family = registered(tree["family"], FAMILIES, "family")
+    design = read_design(tree["design"], family.reads_yes_no)
+    moments = _read_sums(tree["sums"], design, design.layout, len(design.by))
+    levels = _read_levels(tree["column_levels"], design)
+    ensure(set(levels) == {key for block in design.blocks for key in block.keys}, design.partition is None)
+    laid_out, estimates = Columns.with_levels(design, moments, levels), tree["estimates"]
+    ensure(laid_out.references is not None)  # finding them refuses a level that is not there
+    size, width = len(moments), laid_out.regressor_count
     model = Model(
-        Columns.with_levels(design, moments, levels),
-        moments,
-        **tree["estimates"],
-        figures=tree["figures"],
-        effects=effects,
-        strategy=str(tree["strategy"]),
-        origins=tuple(map(str, tree["origins"])),
+        family=family,
+        columns=laid_out,
+        moments=moments,
+        center=array(estimates["center"], float, size, len(design.atoms)),
+        coef=array(estimates["coef"], float, size, width),
+        kept=array(estimates["kept"], bool, size, width),
+        fitted=array(estimates["fitted"], bool, size),
+        status=codes(estimates["status"], len(Status), size),
+        xtx_inv_factor=array(estimates["xtx_inv_factor"], float, size, width, width),
+        null_space=array(estimates["null_space"], float, size, width, None),
+        vcov=_read_covariance(tree["covariance"], size, width),
+        statistics=_read_statistics(tree["statistics"], family, size),
+        effects=[
+            _read_effect(each, len(keys), size, len(laid_out))
+            for each, keys in zip(typed(tree["effects"], list), design.effects, strict=True)
+        ],
+        within=None if tree["within"] is None else _read_within(tree["within"], size, len(laid_out)),
+        penalty=None if tree["penalty"] is None else _read_penalty(tree["penalty"]),
+        strategy=typed(tree["strategy"], str),
+        origins=tuple(typed(each, str) for each in typed(tree["origins"], list)),
     )
-    size, width = len(moments), model.columns.regressor_count
-    _require(
-        _is(model.center, float, size, len(design.atoms)),
-        _is(model.kept, bool, size, width),
-        *(_is(each, float, size, width) for each in (model.coef, model.signs)),
-        *(_is(each, float, size, width, width) for each in (model.root, model.bread)),
-        _is(model.relations, float, size, width, model.relations.shape[2]),
-        model.unknown is None or _is(model.unknown, float, size, width, model.unknown.shape[2]),
-        {"df_resid", "df_test", "df_model", "f_statistic", "sigma" if design.spec.family == "gaussian" else "deviance"}
-        <= set(model.figures),
-        *(_is(each, float, size) for each in model.figures.values()),
-        model.columns.references is not None,
-    )
-    for effect, keys in zip(effects, design.effects, strict=True):
-        count = len(effect.group)
-        _require(
-            _is(effect.group, np.int64, count), _within(effect.group, size), _are_columns(effect.keys, len(keys), count)
-        )
-        _require(
-            _is(effect.weight, float, count),
-            _is(effect.probe, float, count),
-            _is(effect.means, float, count, len(model.columns)),
-        )
-    return model
-
-
-def _history(tree: dict[str, Any], design: Design) -> History:
-    moments = _moments(tree["moments"], design, history_layout(design), len(design.groups) + tree["by_file"])
-    history = History(**{**tree, "design": design, "moments": moments})
-    _require(
-        _are_columns([history.units, history.fingerprints], 2, len(history.units)),
-        history.leading,
-        isinstance(history.window, int | None),
-    )
-    return history
-
-
-def load(path: str) -> tuple[Model, History | None]:
-    tree = container.read(path)
-    try:
-        model = _model(tree)
-        return model, None if tree["history"] is None else _history(tree["history"], model.design)
-    except (ValueError, TypeError, LookupError, AttributeError, pa.ArrowException, StreamregError):
-        raise container.damaged(path) from None
+    return model, None if tree["history"] is None else _read_history(tree["history"], model)

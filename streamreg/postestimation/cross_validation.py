@@ -8,7 +8,9 @@ import numpy as np
 
 from streamreg.arrays import Array, to_arrow
 from streamreg.errors import DataError, StreamregWarning
-from streamreg.estimators.least_squares import from_moments, streamed
+from streamreg.estimators.least_squares import fit_sums
+from streamreg.estimators.precision import solve_precisely
+from streamreg.execution.planner import stream_executor
 from streamreg.execution.scan import Scan
 from streamreg.execution.threads import in_order
 from streamreg.models.model import Model
@@ -19,21 +21,27 @@ from streamreg.moments.sums import COUNT
 from streamreg.numerics import double_double as dd
 from streamreg.numerics.distributions import chi2_p_value
 from streamreg.numerics.solve import solve
-from streamreg.postestimation.penalties import Path, Penalty, Problem, error_squares, penalised_path
+from streamreg.postestimation.penalties import (
+    CoefficientPath,
+    PenalizedProblem,
+    PenaltyOptions,
+    error_squares,
+    penalize,
+)
 
 _MOST_UNEVENNESS = 1e-4  # the variance of the folds' relative sizes
 
 
 @dataclass(frozen=True)
-class Validated:
+class FoldErrors:
     model: Model
-    path: Path | None
+    path: CoefficientPath | None
     errors: Array  # (folds, alphas): held-out sums of squared errors
     weights: Array  # of each fold
 
 
 def _in_folds(count: int, seed: int, rows: Rows) -> Rows:
-    """Until here, the rows' group columns are the fold key's."""
+    """Replace the rows' group columns, which hold the fold key, by their folds."""
     fold = buckets(hash_rows(rows.groups or [*rows.atoms[1:], *rows.keys], len(rows), int(seed)), count)
     dropped = rows.dropped and Dropped(
         [to_arrow(np.zeros(rows.dropped.counts.shape[1], np.int64))], rows.dropped.counts
@@ -41,10 +49,10 @@ def _in_folds(count: int, seed: int, rows: Rows) -> Rows:
     return replace(rows, groups=[to_arrow(fold)], dropped=dropped)
 
 
-def cross_validate(scan: Scan, count: int, seed: int, penalty: Penalty | None) -> Validated:
+def validate_by_folds(scan: Scan, count: int, seed: int, penalty: PenaltyOptions | None) -> FoldErrors:
     design = scan.design
-    by_fold = streamed(scan.viewed(partial(_in_folds, count, seed), [None])).moments
-    model = from_moments(design, by_fold.pool(slice(0)))
+    by_fold = solve_precisely(stream_executor(scan.with_view(partial(_in_folds, count, seed), 1))).equations.moments
+    model = fit_sums(design, by_fold.pool(slice(0))).without_splits()
     by_fold = by_fold.select(np.flatnonzero(by_fold.row_counts[COUNT]))
     sizes = by_fold.row_counts[COUNT]
     if len(by_fold) < count:
@@ -59,29 +67,28 @@ def cross_validate(scan: Scan, count: int, seed: int, penalty: Penalty | None) -
             "Many rows have equal values, so folds by value would bias the held-out error. "
             "Give a `fold_key`, such as an ID."
         )
-    system = NormalEquations.of(model.columns, by_fold, np.repeat(model.center.T, count, axis=1))
-    grams, weights = [system.gram(slice(at, at + 1)) for at in range(count)], by_fold.sum(0, 0)[0]
+    equations = NormalEquations.of(model.columns, by_fold, np.repeat(model.center.T, count, axis=1))
+    grams, weights = [equations.gram(slice(at, at + 1)) for at in range(count)], by_fold.sum(0, 0)[0]
     whole = reduce(dd.add, grams)
-    rounding = NormalEquations.of(model.columns, model.moments, model.center.T).rounding(whole, slice(0, 1))
-    path = None if penalty is None else penalised_path(model, penalty)
+    rounding = NormalEquations.of(model.columns, model.moments, model.center.T).tolerance(whole, slice(0, 1))
+    path = None if penalty is None else penalize(model, penalty)
 
     def held_out(fold: int) -> tuple[Array, bool]:
         training = dd.add(whole, -grams[fold])
         if path is not None:
-            return error_squares(
-                grams[fold], Problem(model, training, weights.sum() - weights[fold], path.penalty).path(path.alphas)
-            ), False
+            problem = PenalizedProblem(model, training, weights.sum() - weights[fold], path.penalty)
+            return error_squares(grams[fold], problem.path(path.alphas)), False
         solution = solve(training, model.columns.active, rounding)
         return error_squares(grams[fold], solution.coef), bool((solution.kept[:, :-1] != model.kept).any())
 
     errors, lacking = zip(
-        *in_order(held_out, range(count), scan.execution.workers if len(model.columns) > 200 else 1), strict=True
+        *in_order(held_out, range(count), scan.settings.workers if len(model.columns) > 200 else 1), strict=True
     )
     if any(lacking):
         warnings.warn(
             f"In {sum(lacking)} folds the other rows cannot estimate every coefficient, as when a level lies in one "
             "fold. Those coefficients were taken as zero there.",
             StreamregWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
-    return Validated(model, path, np.array(errors), weights)
+    return FoldErrors(model, path, np.array(errors), weights)

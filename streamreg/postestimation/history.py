@@ -11,14 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.arrays import Array, is_text, take, to_arrow
-from streamreg.estimators.least_squares import from_moments
+from streamreg.estimators.least_squares import fit_sums
 from streamreg.formula.columns import Columns
 from streamreg.formula.design import Design
 from streamreg.formula.text_check import check_time_order
+from streamreg.formula.translate import translate
 from streamreg.models.model import Model
 from streamreg.moments.layout import Layout
 from streamreg.moments.levels import Keys, Levels, sort_order
 from streamreg.moments.sums import COUNT, DROPPED, Moments, merge
+
+Fingerprints = dict[Any, str | None]  # by file or partition; None where none was taken
 
 
 def history_layout(design: Design) -> Layout:
@@ -26,13 +29,13 @@ def history_layout(design: Design) -> Layout:
     return Layout.of(len(design.atoms)) if design.effects else design.layout
 
 
-def rows_by_unit(moments: Moments) -> Counter[Any]:
+def count_rows(moments: Moments) -> Counter[Any]:
     """Count the rows of each file or partition, those with missing values included."""
     rows: Counter[Any] = Counter()
-    for unit, count in zip(
+    for partition, count in zip(
         moments.groups[0].to_pylist(), moments.row_counts[[COUNT, DROPPED]].sum(axis=0), strict=True
     ):
-        rows[unit] += int(count)
+        rows[partition] += int(count)
     return rows
 
 
@@ -44,18 +47,27 @@ def _natural(name: str) -> list[str | int]:
 class History:
     """The group columns of `moments` are the file (if `by_file`), the partition (if there is one), then `by`.
 
-    The first of them is the unit: what has a fingerprint, and is read again when that changes.
+    The first of them is what has a fingerprint, and is read again when that changes.
     """
 
     design: Design
     moments: Moments
     by_file: bool
-    units: pa.Array
-    fingerprints: pa.Array  # null where none was taken
+    fingerprints: Fingerprints
     selection: str  # a digest of the options that chose the rows
     window: int | None
     source: str | None = None  # a digest that tells the source from others; None where nothing does
     reading: str = ""  # what decides the rows' values beside what the fingerprints see
+
+    def translate(self, design: Design) -> "History":
+        """Return the history in the numbering of another design that has the same sums."""
+        return replace(
+            self, design=design, moments=translate(self.moments, self.design, design, history_layout(design))
+        )
+
+    @cached_property
+    def model_design(self) -> Design:
+        return self.design.without_splits()
 
     @property
     def leading(self) -> int:
@@ -75,7 +87,7 @@ class History:
 
     @property
     def partitions(self) -> pa.Array:
-        """From the oldest. NULL has no place in time, and is left out."""
+        """They run from the oldest. NULL has no place in time, and is left out."""
         return self._ordered[0][: len(self._ordered[0]) - self._ordered[0].null_count]
 
     def check_order(self) -> None:
@@ -88,19 +100,20 @@ class History:
     def windowed(self) -> pa.Array | None:
         return None if self.window is None else self.partitions[max(0, len(self.partitions) - self.window) :]
 
+    def _pool(self, moments: Moments) -> Moments:
+        return translate(moments.pool(slice(self.leading, None)), self.design, self.model_design, moments.layout)
+
     def _between(self, first: int, stop: int) -> Moments:
         position = self._ordered[1]
-        return self.moments.select(np.flatnonzero((position >= first) & (position < stop))).pool(
-            slice(self.leading, None)
-        )
+        return self._pool(self.moments.select(np.flatnonzero((position >= first) & (position < stop))))
 
     def current(self) -> Moments:
         if self.window is None:
-            return self.moments.pool(slice(self.leading, None))
+            return self._pool(self.moments)
         return self._between(len(self.partitions) - self.window, len(self.partitions))
 
     def over_time(self, window: int | None) -> tuple[pa.Array, list[Moments]]:
-        """Each full window's last partition, and its statistics. With no window, everything up to each partition."""
+        """Return each full window's last partition, and its sums. With no window, each has all that came before."""
         ends = range((window or 1) - 1, len(self.partitions))
         if window is not None:
             return self.partitions[ends.start :] if ends else self.partitions[:0], [
@@ -112,8 +125,8 @@ class History:
         return self.partitions, windows
 
 
-def on_one_reference(current: Model, series: Sequence[Moments]) -> Model:
-    """Fits of several statistics, as groups that are led by their position, with coefficients that can be compared.
+def fit_on_one_reference(current: Model, series: Sequence[Moments]) -> Model:
+    """Fit several sums, as groups that are led by their position, with coefficients that can be compared.
 
     Each category takes the current reference level if all have it, else the level that most have. Where a fit
     lacks that level, its terms that depend on the reference are not kept.
@@ -130,7 +143,7 @@ def on_one_reference(current: Model, series: Sequence[Moments]) -> Model:
         names, counts = columns.level_names[part.key], columns.seen[part.key].sum(axis=0)
         preferred = np.array([name in current.columns.references[part.label] for name in names])
         references[part.key] = names[int((2 * counts + preferred).argmax())]
-    model = from_moments(design.with_references(references), moments)
+    model = fit_sums(design.with_references(references), moments)
     series_of = Keys(len(design.by)).encode(moments.groups[1:], len(model))
     latest = np.zeros(series_of.max() + 1, np.int64)
     latest[series_of] = np.arange(len(model))

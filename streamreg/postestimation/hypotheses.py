@@ -1,22 +1,18 @@
 """Wald tests of linear restrictions, and F tests between nested models."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
-from streamreg.arrays import Array
+from streamreg.combinations import COMPARE, WALD, require
 from streamreg.errors import DataError, UsageError
+from streamreg.formula.design import Design
 from streamreg.models.model import Model
-from streamreg.moments.sums import COUNT
-from streamreg.names import Names, UnknownNameError
 from streamreg.numerics.distributions import f_p_value
 from streamreg.numerics.vcov_factors import wald
-from streamreg.postestimation.fitted_gram import require_least_squares
-
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+from streamreg.postestimation.fitted_gram import require_fit
+from streamreg.postestimation.restrictions import parse_restrictions
 
 
 @dataclass(frozen=True)
@@ -34,91 +30,55 @@ class FTest:
         return cls(float(statistic), int(df), float(df_denominator), float(p_value))
 
 
-def _restrictions(model: Model, hypothesis: str) -> list[Array]:
-    """Rows of weights on the coefficients, each followed by the constant that the weighted sum should cancel."""
-    size = model.coef.shape[1]
-    names = {model.columns.names[at]: at for at in np.flatnonzero(model.active[0]).tolist()}
-    terms = model.columns.per_column([block.term for block in model.design.blocks])[:size]
-    if hypothesis.strip() not in names and (own := (terms == hypothesis.strip()) & model.kept[0]).any():
-        return list(np.eye(size + 1)[:size][own])
-    spellings = {spelling: at for name, at in names.items() for spelling in (name, f"`{name}`", name.replace(" ", ""))}
-    name = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
-    item = re.compile(
-        rf"\s*(?P<sign>[-+]?)\s*(?:(?:(?P<times>{_NUMBER})\s*\*?\s*)?(?P<name>{name})|(?P<number>{_NUMBER}))\s*(?P<end>==?|,|(?=[-+])|$)"
-    )
-    rows: list[Array] = []
-    sides, position = [np.zeros(size + 1)], 0
-    while sides:
-        if not (match := item.match(hypothesis, position)):
-            word = re.split(r"[=,+*]| - ", hypothesis[position:].strip(" -+"))[0].strip()
-            try:
-                Names(list(names), "coefficient").resolve(word)
-                hint = ""
-            except UnknownNameError as error:
-                hint = f" {error}"
-            raise UsageError(
-                f"Cannot read the hypothesis from {hypothesis[position:]!r} on. Write it as 'a = 0, 2*b - c = 1'.{hint}"
-            )
-        value = float(match["sign"] + (match["times"] or match["number"] or "1"))
-        sides[-1][spellings[match["name"]] if match["name"] else -1] += value
-        position = match.end()
-        if match["end"].startswith("="):
-            sides.append(np.zeros(size + 1))
-        elif match["end"] == "," or position == len(hypothesis):
-            rows += [left - right for left, right in pairwise(sides)] or sides
-            sides = [np.zeros(size + 1)] if match["end"] else []
-    return rows
-
-
 def wald_test(model: Model, hypothesis: str | Sequence[str]) -> FTest:
-    if "alpha" in model.figures:
-        raise UsageError("A penalised fit has no covariance to test with. Use the plain one.")
+    """Test the q restrictions R b = r by F = (R b - r)' (R V R')^-1 (R b - r) / q."""
+    require(model, WALD)
     texts = [hypothesis] if isinstance(hypothesis, str) else list(hypothesis)
     if not texts or not all(isinstance(text, str) for text in texts):
         raise UsageError("Give the hypothesis as text, such as 'a = 0, 2*b - c = 1', or as the name of a term.")
-    rows = np.array([row for text in texts for row in _restrictions(model, text)])
+    rows = np.array([row for text in texts for row in parse_restrictions(model, text)])
     weights, constant = rows[:, :-1], rows[:, -1]
     if (aliased := np.flatnonzero(weights.any(axis=0) & ~model.kept[0])).size:
         raise DataError(f"{model.columns.names[aliased[0]]} is aliased, so it has no estimate to test. Leave it out.")
-    if (unknown := np.flatnonzero(weights.any(axis=0) & np.isnan(model.errors[0]))).size:
+    if (unknown := np.flatnonzero(weights.any(axis=0) & np.isnan(model.std_errors[0]))).size:
         raise DataError(
             f"{model.columns.names[unknown[0]]} has no standard error, so it cannot be tested. Leave it out."
         )
-    values, root = weights @ model.reported()[0] + constant, weights @ model.uncentred(model.root)[0]
-    statistic = wald(values[None], root[None], model.signs, np.ones((1, len(rows)), bool))[0]
+    values, factor = weights @ model.reported_coef()[0] + constant, weights @ model.uncentre(model.vcov.factor)[0]
+    statistic = wald(values[None], factor[None], model.vcov.signs, np.ones((1, len(rows)), bool))[0]
     if not np.isfinite(statistic):
         raise DataError(
             "These restrictions cannot be tested together: one follows from the others, or the covariance has too "
             "low a rank (too few clusters or rows). Test fewer."
         )
-    return FTest.of(statistic / len(rows), len(rows), model.figures["df_test"][0])
+    return FTest.of(statistic / len(rows), len(rows), model.statistics.df_test[0])
 
 
+def _terms(design: Design) -> set[frozenset[object]]:
+    """Return each term as its numbers and categories. An effect is a term of categories, and includes the constant."""
+    terms = [(block.atom, block.keys) for block in design.regressors]
+    terms += [(0, keys) for effect in design.effects for keys in (effect, ())]
+    return {frozenset([*design.atoms[atom], *((design.keys[key],) for key in keys)]) for atom, keys in terms}
+
+
+def _response_sums(model: Model) -> list[float]:
+    y = model.design.response_atom
+    return [model.n_obs[0], model.moments.sum(0, 0)[0, 0], model.moments.sum(y, y)[0, 0]]
+
+
+@np.errstate(all="ignore")
 def nested_test(first: Model, second: Model) -> FTest:
+    """Test by F = (ESS of the smaller - ESS of the larger) / q / s², with s² of the larger, which has q more."""
     for model in (first, second):
-        require_least_squares(model, "The F test between models")
-    larger, smaller = sorted((first, second), key=lambda model: model.figures["df_resid"][0])
-
-    def summary(model: Model) -> list[float]:
-        y = model.design.response_atom
-        return [model.moments.row_counts[COUNT, 0], model.moments.sum(0, 0)[0, 0], model.moments.sum(y, y)[0, 0]]
-
-    def terms(model: Model) -> set[frozenset[object]]:
-        design = model.design
-        return {
-            frozenset([*design.atoms[block.atom], *((design.keys[key],) for key in block.keys)])
-            for block in design.regressors
-        }
-
-    if larger.design.response != smaller.design.response or not np.allclose(
-        summary(larger), summary(smaller), rtol=1e-11, atol=0
-    ):
+        require_fit(model, COMPARE)
+    larger, smaller = sorted((first, second), key=lambda model: model.statistics.df_resid[0])
+    has_same_rows = np.allclose(_response_sums(larger), _response_sums(smaller), rtol=1e-11, atol=0)
+    if larger.design.response != smaller.design.response or not has_same_rows:
         raise DataError(
             "The models were not fitted to the same response on the same rows. Take the smaller one with `submodel`."
         )
-    df = smaller.figures["df_resid"][0] - larger.figures["df_resid"][0]
-    if not terms(smaller) <= terms(larger) or not df > 0:
+    df = smaller.statistics.df_resid[0] - larger.statistics.df_resid[0]
+    if not _terms(smaller.design) <= _terms(larger.design) or not df > 0:
         raise UsageError("The models are not nested: one must have all the terms of the other, and more.")
-    gain = max(smaller.figures["ss_error"][0] - larger.figures["ss_error"][0], 0)
-    with np.errstate(all="ignore"):
-        return FTest.of(gain / df / larger.figures["sigma"][0] ** 2, df, larger.figures["df_resid"][0])
+    gain = max(smaller.ss_error[0] - larger.ss_error[0], 0)
+    return FTest.of(gain / df / larger.sigma[0] ** 2, df, larger.statistics.df_resid[0])

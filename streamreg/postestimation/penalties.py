@@ -1,4 +1,4 @@
-"""Ridge, lasso and elastic net, with scikit-learn's objectives. The intercept is not penalised."""
+"""Ridge, lasso and elastic net, with scikit-learn's objectives. The intercept and effects are not penalised."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,17 +7,18 @@ import numpy as np
 
 from streamreg.arrays import Array
 from streamreg.checks import choice
+from streamreg.combinations import PENALIZE
 from streamreg.errors import UsageError
-from streamreg.models.model import Model
+from streamreg.models.model import FitStatistics, Model, Penalty, Status
 from streamreg.numerics import double_double as dd
 from streamreg.numerics.elastic_net import minimise
-from streamreg.postestimation.fitted_gram import Basis, centred_gram, require_least_squares
+from streamreg.postestimation.fitted_gram import FittedGram, centre_gram, require_fit
 
 PENALTIES = ("ridge", "lasso", "elastic_net")
 
 
 @dataclass(frozen=True)
-class Penalty:
+class PenaltyOptions:
     kind: str = "lasso"
     alphas: int | float | Sequence[float] = 100  # a whole number is a count
     l1_ratio: float = 0.5
@@ -38,15 +39,15 @@ class Penalty:
         object.__setattr__(self, "l1_ratio", {"ridge": 0.0, "lasso": 1.0}.get(self.kind, self.l1_ratio))
 
 
-class Problem:
+class PenalizedProblem:
     """One Gram matrix (2, 1, columns, columns) of a model's columns, ready to be penalised."""
 
-    def __init__(self, model: Model, gram: Array, weight: float, penalty: Penalty) -> None:
+    def __init__(self, model: Model, gram: Array, weight: float, penalty: PenaltyOptions) -> None:
         self._penalty, self._first = penalty, int(model.design.has_intercept)
         self._weight = weight
         self._width = gram.shape[-1] - 1
         self._means: Array
-        moments, self._means = (each[0] for each in centred_gram(gram)) if self._first else (gram[0, 0], np.zeros(0))
+        moments, self._means = (each[0] for each in centre_gram(gram)) if self._first else (gram[0, 0], np.zeros(0))
         active = model.active[0, self._first :]
         varying = active & (np.diagonal(moments)[:-1] > 1e-28 * np.diagonal(gram[0, 0])[self._first : -1])
         spread = np.sqrt(np.where(varying, np.diagonal(moments)[:-1], 1) / self._weight)
@@ -55,7 +56,7 @@ class Problem:
         self._target = moments[:-1, -1] * self._scale
 
     def alphas(self) -> Array:
-        """From the largest down. A count spans three decades below the least alpha that leaves no coefficient."""
+        """Return them from the largest down. A count spans three decades below the least that leaves no slope."""
         penalty = self._penalty
         if not isinstance(penalty.alphas, int):
             return np.sort(np.array(penalty.alphas, float).ravel())[::-1]
@@ -66,7 +67,7 @@ class Problem:
         )
 
     def path(self, alphas: Array) -> Array:
-        """(alphas, columns), for the centred columns and response."""
+        """Return the coefficients (alphas, columns), for the centred columns and response."""
         ratio, coef = self._penalty.l1_ratio, np.zeros(len(self._target))
         path = np.zeros((len(alphas), self._width))
         for row, alpha in zip(path, alphas if self._penalty.kind == "ridge" else alphas * self._weight, strict=True):
@@ -78,7 +79,7 @@ class Problem:
 
 
 def error_squares(gram: Array, path: Array) -> Array:
-    """Of each row of coefficients, on the rows behind a Gram matrix."""
+    """Return the sum of squared errors of each row of coefficients, on the rows behind a Gram matrix."""
     vectors = np.vstack([-path.T, np.ones(len(path))])[None]
     parts = [
         np.diagonal(dd.congruence(gram, vectors[:, :, first : first + 128])[0, 0]) for first in range(0, len(path), 128)
@@ -87,31 +88,37 @@ def error_squares(gram: Array, path: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Path:
+class CoefficientPath:
     model: Model
-    penalty: Penalty
+    penalty: PenaltyOptions
     alphas: Array
     coef: Array  # (alphas, columns), as Model.coef
     ss_error: Array
 
     def at(self, position: int) -> Model:
-        """With no covariance: classical errors would be wrong for coefficients that were shrunk and selected."""
-        model, unknown = self.model, np.array([np.nan])
-        figures = {name: model.figures[name] for name in ("df_resid", "ss_total")}
-        figures |= {
-            "ss_error": self.ss_error[[position]],
-            "alpha": self.alphas[[position]],
-            "l1_ratio": np.array([self.penalty.l1_ratio]),
-        }
-        figures |= dict.fromkeys(("df_test", "df_model", "sigma", "f_statistic"), unknown)
-        return replace(model, coef=self.coef[[position]], kept=model.active, root=model.root * np.nan, figures=figures)
+        """Return one fit. It has no covariance: classical errors are wrong for shrunk and selected coefficients."""
+        model, plain, unknown = self.model.without_errors(), self.model.statistics, np.array([np.nan])
+        statistics = FitStatistics(
+            df_resid=plain.df_resid,
+            df_model=unknown,
+            df_test=unknown,
+            f_statistic=unknown,
+            sigma=unknown,
+            ss_error=self.ss_error[[position]],
+            ss_total=plain.ss_total,
+            ss_within=plain.ss_within,
+            n_singletons=plain.n_singletons,
+        )
+        penalty = Penalty(self.penalty.kind, float(self.alphas[position]), float(self.penalty.l1_ratio))
+        coef, status = self.coef[[position]], np.array([Status.OK])
+        return replace(model, coef=coef, kept=model.active, status=status, statistics=statistics, penalty=penalty)
 
 
-def penalised_path(model: Model, penalty: Penalty) -> Path:
-    require_least_squares(model, "A penalty")
-    gram = Basis(model).gram
-    problem = Problem(model, gram, model.moments.sum(0, 0)[0, 0], penalty)
+def penalize(model: Model, penalty: PenaltyOptions) -> CoefficientPath:
+    require_fit(model, PENALIZE)
+    gram = FittedGram(model).gram
+    problem = PenalizedProblem(model, gram, model.moments.sum(0, 0)[0, 0], penalty)
     alphas = problem.alphas()
     coef = problem.path(alphas)
     ss_error = error_squares(gram, coef)
-    return Path(model, penalty, alphas, coef, ss_error)
+    return CoefficientPath(model, penalty, alphas, coef, ss_error)

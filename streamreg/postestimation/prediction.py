@@ -10,13 +10,15 @@ import pyarrow as pa
 
 from streamreg.arrays import Array, to_arrow
 from streamreg.checks import choice
+from streamreg.combinations import MEAN_INTERVAL, NEW_ROW_INTERVAL, ORIGINAL_SCALE, require
 from streamreg.errors import UsageError
 from streamreg.formula.design import Design
 from streamreg.formula.expr import Expr, column_names
 from streamreg.formula.kinds import Kind
 from streamreg.formula.values import Values
+from streamreg.models.fitted_values import FittedValues
 from streamreg.models.model import Model
-from streamreg.models.model_matrix import ModelMatrix, ModelMatrixBuilder
+from streamreg.models.model_matrix import ModelMatrix
 from streamreg.models.retransform import added_before_log, log_base, normal_correction, original_response
 from streamreg.moments.rows import Rows
 from streamreg.names import Names, fold
@@ -24,10 +26,6 @@ from streamreg.numerics.distributions import check_level, t_critical
 
 INTERVALS = ("confidence", "prediction")
 SCALES = ("response", "link", "original")
-
-
-def _names(exprs: Sequence[Expr | None]) -> list[str]:
-    return list(dict.fromkeys(name for expr in exprs if expr is not None for name in column_names(expr)))
 
 
 def used_atoms(design: Design) -> list[int]:
@@ -39,13 +37,9 @@ def used_keys(design: Design) -> list[int]:
 
 
 def required_inputs(design: Design) -> list[str]:
-    """The columns without whose values there is no prediction. A group column is needed too, and may be NULL."""
-    return _names(
-        [
-            *(expr for atom in used_atoms(design) for expr in design.atoms[atom]),
-            *(design.keys[key] for key in used_keys(design)),
-        ]
-    )
+    """Return the columns without whose values there is no prediction. A group column is needed too, and may be NULL."""
+    exprs = [expr for atom in used_atoms(design) for expr in design.atoms[atom]]
+    return list(dict.fromkeys(column_names(*exprs, *(design.keys[key] for key in used_keys(design)))))
 
 
 @dataclass(frozen=True)
@@ -64,48 +58,31 @@ class PredictOptions:
         object.__setattr__(self, "scale", choice("scale", self.scale, SCALES))
         if self.scale == "original":
             log_base(design)
-            if "alpha" in self.model.figures:
-                raise UsageError("A penalised fit has no σ to correct the original scale with. Use scale='response'.")
+            require(self.model, ORIGINAL_SCALE)
             if not self.is_smeared:
                 normal_correction(design, self.model.sigma**2 / self.model.row_weight)
         if self.interval is None:
             return
         object.__setattr__(self, "interval", choice("interval", self.interval, INTERVALS))
-        refusals = [
-            ("alpha" in self.model.figures, "A penalised fit has no intervals"),
-            (len(design.effects) > 1, "Intervals are not supported with more than one fixed effect"),
-            (
-                design.effects and design.spec.is_robust,
-                "With robust or clustered errors, intervals need the effects entered with C(), not absorbed",
-            ),
-            (
-                design.effects and design.has_instruments,
-                "Intervals are not supported with both fixed effects and instruments",
-            ),
-        ]
-        for applies, reason in refusals:
-            if applies:
-                raise UsageError(f"{reason}. Predict without `interval`.")
-        if self.interval == "prediction" and design.spec.family != "gaussian":
-            raise UsageError(
-                f"A {design.spec.family} model has no new-observation interval. Use interval='confidence'."
-            )
+        require(self.model, MEAN_INTERVAL)
+        if self.interval == "prediction":
+            require(self.model, NEW_ROW_INTERVAL)
 
     @property
     def observed(self) -> Expr | None:
         """What the residual is taken from."""
         design = self.model.design
-        if self.scale == "link" and design.spec.family != "gaussian":
+        if self.scale == "link" and not self.model.family.is_least_squares:
             return None
         return original_response(design) if self.scale == "original" else design.response
 
     @cached_property
     def critical(self) -> Array:
-        return t_critical(self.model.figures["df_test"], self.level)
+        return t_critical(self.model.statistics.df_test, self.level)
 
     @property
     def is_smeared(self) -> bool:
-        return "smearing" in self.model.figures
+        return self.model.statistics.smearing is not None
 
     @property
     def needs_weight(self) -> bool:
@@ -118,12 +95,12 @@ class PredictOptions:
             return None
         return "corrected by Duan's smearing" if self.is_smeared else "corrected by exp(σ²/2), assuming normal errors"
 
-    def bound(self, columns: Sequence[tuple[str, Kind]]) -> "PredictionColumns":
+    def bind(self, columns: Sequence[tuple[str, Kind]]) -> "PredictionColumns":
         design, names, kinds = self.model.design, Names([name for name, _ in columns]), dict(columns)
-        actual = {name: names.resolve(name) for name in (*required_inputs(design), *_names(design.by))}
+        actual = {name: names.resolve(name) for name in (*required_inputs(design), *column_names(*design.by))}
 
         def if_present(expr: Expr | None) -> Expr | None:
-            found = {name: names.find(name) for name in _names([expr])}
+            found = {name: names.find(name) for name in column_names(expr)}
             if any(
                 each is None
                 or kinds[each] == Kind.OTHER
@@ -160,14 +137,14 @@ class PredictionColumns:
 
 
 class Predictor:
-    """Safe to use from several threads."""
+    """It is safe to use from several threads."""
 
     def __init__(self, scoring: PredictOptions, binding: PredictionColumns) -> None:
-        self._wish, self._binding, self._model = scoring, binding, scoring.model
-        self._builder = ModelMatrixBuilder(scoring.model, is_new_data=True)
+        self._scoring, self._binding, self._model = scoring, binding, scoring.model
+        self._fitted = FittedValues(scoring.model, is_new_data=True)
 
     def fields(self) -> list[pa.Field]:
-        note = self._wish.note
+        note = self._scoring.note
         return [pa.field(name, pa.float64(), metadata=note and {"scale": note}) for name in self._binding.outputs]
 
     def _rows(self, values: Values) -> tuple[Rows, Array]:
@@ -185,20 +162,20 @@ class Predictor:
 
     @np.errstate(all="ignore")
     def predict(self, batch: pa.RecordBatch) -> list[pa.Array]:
-        """The new columns."""
+        """Return the new columns."""
         binding = self._binding
         values = Values([(name, batch[actual]) for name, (actual, _) in binding.inputs.items()], batch.num_rows)
         rows, usable = self._rows(values)
-        x = self._builder.locate(rows)
-        linear = self._builder.linear(x)
-        usable &= np.isfinite(linear) & self._builder.estimable(x)
+        x = self._fitted.builder.build(rows)
+        linear = self._fitted.linear_predictor(x)
+        usable &= np.isfinite(linear) & self._fitted.is_estimable(x)
         if not usable.all():
             linear[~usable] = np.nan
         weight: Any = 1.0
         if binding.weight is not None:
             weight = values.number(binding.weight)
             weight = np.where(values.present(binding.weight) & (weight > 0), weight, np.nan)
-        columns = interval_columns(self._wish, self._builder, x, linear, weight)
+        columns = interval_columns(self._scoring, self._fitted, x, linear, weight)
         if binding.observed is not None:
             columns.append(
                 np.where(values.present(binding.observed), values.number(binding.observed) - columns[0], np.nan)
@@ -207,23 +184,25 @@ class Predictor:
 
 
 def interval_columns(
-    scoring: PredictOptions, builder: ModelMatrixBuilder, x: ModelMatrix, linear: Array, weight: Array | float = 1.0
+    scoring: PredictOptions, fitted: FittedValues, x: ModelMatrix, linear: Array, weight: Array | float = 1.0
 ) -> list[Array]:
-    """The prediction and, if wished, its bounds, on the scale that is wished."""
-    model, family = scoring.model, builder.family
-    variance = x.per_row(model.figures["sigma"]) ** 2 if family is None else 1.0
+    """Return the prediction and any bounds, on the scale that was asked for."""
+    model = scoring.model
+    variance = x.per_row(model.sigma) ** 2
     columns = [linear]
     if scoring.interval:
-        spread = variance * builder.unit_variance(x) if model.effects else x.quadratic(model.root, model.signs)
+        spread = (
+            variance * fitted.unit_variance(x) if model.effects else x.quadratic(model.vcov.factor, model.vcov.signs)
+        )
         if scoring.interval == "prediction":
             spread += variance / weight
-        spread[~x.keeps(model.interval_relations)] = np.nan
+        spread[~x.is_orthogonal_to(model.interval_null_space)] = np.nan
         half = x.per_row(scoring.critical) * np.sqrt(spread)
         columns += [linear - half, linear + half]
     if scoring.scale == "original":
         base = log_base(model.design)
-        if scoring.is_smeared:
-            factor = x.per_row(model.figures["smearing"])
+        if model.statistics.smearing is not None:
+            factor = x.per_row(model.statistics.smearing)
         else:
             factor = normal_correction(model.design, np.where(np.isnan(linear), np.nan, variance / weight))
         # A new observation's quantiles pass through exp as they are; only a mean needs the correction.
@@ -232,4 +211,4 @@ def interval_columns(
             np.exp(column * base) * each - added_before_log(model.design)
             for column, each in zip(columns, factors, strict=False)
         ]
-    return columns if family is None or scoring.scale == "link" else [family.mean(column) for column in columns]
+    return columns if scoring.scale == "link" else [model.family.inverse_link(column) for column in columns]

@@ -5,16 +5,14 @@ by level, group or effect is joined in from inline tables, so an unseen one make
 """
 
 from collections.abc import Sequence
-from itertools import product
 
 import numpy as np
 import pyarrow as pa
 
 from streamreg.arrays import Array, take
-from streamreg.formula.design import Block
 from streamreg.formula.expr import Expr, column_names
 from streamreg.models.model import Model
-from streamreg.models.model_matrix import PROBE_SLACK
+from streamreg.models.model_matrix import NULL_VECTOR_SLACK
 from streamreg.models.retransform import MOST_CORRECTION, added_before_log, log_base
 from streamreg.postestimation.prediction import PredictionColumns, PredictOptions, required_inputs
 from streamreg.sql.dialects import Dialect
@@ -22,53 +20,13 @@ from streamreg.sql.expressions import SOURCE, Compiler, chained
 from streamreg.sql.table_names import stored_name
 
 
-def _block_levels(model: Model, block: Block) -> tuple[list[int], Array]:
-    """A block's keys, and the code of each (keys, columns)."""
-    keys = [part.key for part in block.parts if part.key is not None]
-    sizes = [len(model.columns.levels[key]) for key in keys]
-    return keys, np.array([cell[::-1] for cell in product(*map(range, sizes[::-1]))]).T
-
-
-def residual_sql(model: Model, compiler: Compiler, first_stage: Array | None = None) -> str:
-    """For the rows of a fit with no groups or effects. A first stage's residual is given as weights on the columns."""
-    design, number = model.design, compiler.dialect.number
-    weights, blocks = (
-        (model.coef[0], design.regressors) if first_stage is None else (first_stage[0], design.blocks[:-1])
-    )
-    terms = []
-    for start, block in zip(model.columns.starts, blocks, strict=False):
-        value, center = compiler.atom(design.atoms[block.atom]), model.center[0, block.atom]
-        coef = number(weights[start])
-        if block.keys:
-            keys, codes = _block_levels(model, block)
-            tests = [
-                [
-                    f"{compiler.key(design.keys[key])} = {compiler.key_literal(design.keys[key], level)}"
-                    for level in take(model.columns.levels[key], row).to_pylist()
-                ]
-                for key, row in zip(keys, codes, strict=True)
-            ]
-            cases = [
-                f"WHEN {' AND '.join(cell)} THEN {number(each)}"
-                for *cell, each in zip(*tests, weights[start:], strict=False)
-            ]
-            coef = f"CASE {' '.join(cases)} END"
-        terms.append(f"{coef} * ({value} - {number(center)})" if center else f"{coef} * {value}")
-    if first_stage is not None:
-        return chained("+", terms)
-    return (
-        f"({compiler.number(design.response)} - {number(model.center[0, design.response_atom])}) - "
-        f"{chained('+', terms)}"
-    )
-
-
-class _Scorer:
+class _InlineTables:
     def __init__(self, model: Model, compiler: Compiler) -> None:
         self._model, self._compiler, self._dialect = model, compiler, compiler.dialect
         self.tables: list[str] = []
         self.joins: list[str] = []
 
-    def _joined(self, group: Array, keys: Sequence[tuple[Expr, pa.Array]], values: Array) -> list[str | None]:
+    def _join(self, group: Array, keys: Sequence[tuple[Expr, pa.Array]], values: Array) -> list[str | None]:
         """For each row of `values`, SQL for its entry at the row's group and keys. None where all entries are zero."""
         dialect, compiler, model = self._dialect, self._compiler, self._model
         keys = [
@@ -104,12 +62,12 @@ class _Scorer:
 
     def by_group(self, values: Array) -> list[str | None]:
         fitted = np.flatnonzero(self._model.fitted)
-        return self._joined(fitted, [], values[:, fitted])
+        return self._join(fitted, [], values[:, fitted])
 
     def linear_forms(self, matrix: Array) -> tuple[list[str], list[str], list[str]]:
-        """The row times `matrix` (groups, columns, forms), of which the first form is the prediction.
+        """Return the row times `matrix` (groups, columns, forms), of which the first form is the prediction.
 
-        Also, for each effect, SQL for its level's weight and probe.
+        Return also, for each effect, SQL for its level's weight and null vector.
         """
         model, compiler = self._model, self._compiler
         design, columns, width = model.design, model.columns, matrix.shape[2]
@@ -129,13 +87,13 @@ class _Scorer:
             if not block.keys:
                 add(dense_factors[dense.index(start) * width :][:width], value)
                 continue
-            keys, codes = _block_levels(model, block)
-            group, cell = np.nonzero(columns.known[:, start : start + codes.shape[1]] & model.fitted[:, None])
-            levels = [
-                (design.keys[key], take(columns.levels[key], row[cell])) for key, row in zip(keys, codes, strict=True)
-            ]
-            add(self._joined(group, levels, matrix[group, start + cell].T), value)
-        weights, probes = [], []
+            codes = columns.level_codes(block)
+            group, cell = np.nonzero(
+                columns.known[:, start : start + len(codes[block.keys[0]])] & model.fitted[:, None]
+            )
+            levels = [(design.keys[key], take(columns.levels[key], row[cell])) for key, row in codes.items()]
+            add(self._join(group, levels, matrix[group, start + cell].T), value)
+        weights, null_vectors = [], []
         for effect, effect_keys in zip(model.effects, design.effects, strict=True):
             index = np.flatnonzero(model.fitted[effect.group])
             group, means = effect.group[index], effect.means[index].T
@@ -148,17 +106,17 @@ class _Scorer:
             levels = [
                 (design.keys[key], take(values, index)) for key, values in zip(effect_keys, effect.keys, strict=True)
             ]
-            *factors, weight, probe = self._joined(
-                group, levels, np.vstack([share, effect.weight[index], effect.probe[index]])
+            *factors, weight, null_vector = self._join(
+                group, levels, np.vstack([share, effect.weight[index], effect.null_vector[index]])
             )
             add(factors)
             weights.append(str(weight))
-            probes += [probe] if probe else []
+            null_vectors += [null_vector] if null_vector else []
         if center[design.response_atom]:
             add([center[design.response_atom]])
         if design.offset_atom is not None:
             terms[0].append(compiler.atom(design.atoms[design.offset_atom]))
-        return [chained("+", form) if form else "" for form in terms], weights, probes
+        return [chained("+", form) if form else "" for form in terms], weights, null_vectors
 
 
 def _inline_table(dialect: Dialect, name: str, columns: dict[str, list[str]]) -> str:
@@ -187,47 +145,42 @@ def _on_scale(scoring: PredictOptions, compiler: Compiler, columns: list[str], c
             f"({value} * {factor} - {added_before_log(design):g})"
             for value, factor in zip(grown, factors, strict=False)
         ]
-    if scoring.scale == "link" or design.spec.family == "gaussian":
+    if scoring.scale == "link":
         return columns
-    if design.spec.family == "poisson":
-        return [compiler.call("exp", column) for column in columns]
-    return [
-        f"CASE WHEN {column} < -700 THEN 0 WHEN {column} > 700 THEN 1 ELSE 1 / (1 + EXP(- {column})) END"
-        for column in columns
-    ]
+    return [scoring.model.family.inverse_link_sql(column, compiler.call) for column in columns]
 
 
 def scoring_select(
     scoring: PredictOptions, binding: PredictionColumns, dialect: Dialect, relation: str, keep: Sequence[str] | None
 ) -> str:
     model, compiler = scoring.model, Compiler(dialect, binding.inputs)
-    scorer, figures = _Scorer(model, compiler), model.figures
-    root = np.nan_to_num(model.root) if scoring.interval else model.root[:, :, :0]
-    unknown = model.interval_relations if scoring.interval else root
-    forms, weights, probes = scorer.linear_forms(
-        np.concatenate([model.coef[:, :, None], root, unknown, model.relations], axis=2)
+    inline = _InlineTables(model, compiler)
+    vcov_factor = np.nan_to_num(model.vcov.factor) if scoring.interval else model.vcov.factor[:, :, :0]
+    unknown = model.interval_null_space if scoring.interval else vcov_factor
+    forms, weights, null_vectors = inline.linear_forms(
+        np.concatenate([model.coef[:, :, None], vcov_factor, unknown, model.null_space], axis=2)
     )
     linear, *others = forms
-    spreads, others = others[: root.shape[2]], others[root.shape[2] :]
+    spreads, others = others[: vcov_factor.shape[2]], others[vcov_factor.shape[2] :]
     has_interval = [f"ABS({each}) <= 1" for each in others[: unknown.shape[2]] if each]
-    relations = others[unknown.shape[2] :]
+    null_products = others[unknown.shape[2] :]
 
     usable = [
         _present(compiler, required_inputs(model.design)),
         f"ABS({linear}) < 1e300",
-        *(f"ABS({relation}) <= 1" for relation in relations if relation),
+        *(f"ABS({relation}) <= 1" for relation in null_products if relation),
     ]
-    usable += [f"ABS({chained('+', probes)}) <= {PROBE_SLACK}"] if probes else []
+    usable += [f"ABS({chained('+', null_vectors)}) <= {NULL_VECTOR_SLACK}"] if null_vectors else []
 
     absent = np.full(len(model), np.nan)
     critical = scoring.critical if scoring.interval else absent
-    critical = np.where(np.isnan(model.root).any(axis=(1, 2)), np.nan, critical)
+    critical = np.where(np.isnan(model.vcov.factor).any(axis=(1, 2)), np.nan, critical)
     scalars = np.vstack(
-        [critical, figures.get("sigma", absent) ** 2, figures.get("smearing", absent), model.signs.T < 0]
+        [critical, model.sigma**2, model.statistics.known().get("smearing", absent), model.vcov.signs.T < 0]
     )
     has_scalars = scoring.interval or scoring.scale == "original"
     critical_sql, variance, smearing, *negative = (
-        (each or "0" for each in scorer.by_group(scalars)) if has_scalars else ["0"] * 3
+        (each or "0" for each in inline.by_group(scalars)) if has_scalars else ["0"] * 3
     )
     weight = compiler.number(binding.weight) if binding.weight else None
     noise = f"{variance} / CASE WHEN {weight} > 0 AND NOT {weight} > 1e300 THEN {weight} END" if weight else variance
@@ -241,7 +194,9 @@ def scoring_select(
         ]
         squares += [f"{variance} / {each}" for each in weights] + [noise] * (scoring.interval == "prediction")
         spread = chained("+", squares or ["0"])
-        half = f"{critical_sql} * {compiler.call('sqrt', spread) if (model.signs < 0).any() else f'SQRT({spread})'}"
+        half = (
+            f"{critical_sql} * {compiler.call('sqrt', spread) if (model.vcov.signs < 0).any() else f'SQRT({spread})'}"
+        )
         half = f"CASE WHEN {chained('AND', has_interval)} THEN {half} END" if has_interval else half
         columns += [f"({linear} - {half})", f"({linear} + {half})"]
     correction = "1"
@@ -260,5 +215,5 @@ def scoring_select(
         for sql, name in zip(columns, binding.outputs, strict=True)
     ]
     kept = [f"{SOURCE}.{name}" for name in (["*"] if keep is None else map(dialect.quote, keep))]
-    head = "WITH " + ",\n".join(scorer.tables) + "\n" if scorer.tables else ""
-    return "\n".join([f"{head}SELECT " + ",\n  ".join([*kept, *outputs]), f"FROM {relation}", *scorer.joins])
+    head = "WITH " + ",\n".join(inline.tables) + "\n" if inline.tables else ""
+    return "\n".join([f"{head}SELECT " + ",\n  ".join([*kept, *outputs]), f"FROM {relation}", *inline.joins])

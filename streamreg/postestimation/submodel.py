@@ -4,31 +4,73 @@ from dataclasses import replace
 
 import numpy as np
 
+from streamreg.arrays import Array
+from streamreg.combinations import SUBMODEL, require
 from streamreg.errors import UsageError
-from streamreg.estimators.least_squares import from_moments
+from streamreg.estimators.least_squares import fit_sums
+from streamreg.estimators.within import build_within_model, recover_within_gram, solve_within
 from streamreg.formula.binding import bind
+from streamreg.formula.columns import Columns
+from streamreg.formula.design import Design
+from streamreg.formula.translate import MissingSumsError, match_numbering, translate
+from streamreg.models.effects import Effect, WithinGram
 from streamreg.models.model import Model
-from streamreg.postestimation.fitted_gram import require_least_squares
+from streamreg.models.normal_equations import NormalEquations
+from streamreg.moments.sums import Moments
+from streamreg.numerics import double_double as dd
 
 
 def submodel(model: Model, formula: str) -> Model:
-    require_least_squares(model, "A submodel", needs_fit=False)
+    require(model, SUBMODEL)
     whole = model.design
-    spec = replace(whole.spec, formula=formula, smearing=False, by=whole.spec.by if model.moments.groups else ())
-    spec.require_only("A submodel", {"by"}, "Fit that model on the source.")
-    design = bind(spec, list(whole.inputs.items()), whole.declared)
-    atoms = {frozenset(atom): at for at, atom in enumerate(whole.atoms)}
-    moments = None
-    if all(frozenset(atom) in atoms for atom in design.atoms) and set(design.keys) <= set(whole.keys):
-        moments = model.moments.project(
-            design.layout,
-            np.array([atoms[frozenset(atom)] for atom in design.atoms]),
-            [whole.keys.index(key) for key in design.keys],
-            np.array([list(whole.inputs).index(name) for name in design.inputs], int),
-        )
-    if moments is None:
-        raise UsageError(
-            f"{formula!r} has terms that {whole.spec.formula!r} lacks, so their sums were not made. "
-            "Fit it on the source."
-        )
-    return replace(from_moments(design, moments), strategy=model.strategy, origins=model.origins)
+    design = bind(replace(whole.spec, formula=formula), list(whole.inputs.items()), whole.declared)
+    moments = translate(model.moments, whole, design)
+    smaller = _with_same_effects(model, design, moments) if design.effects else fit_sums(design, moments)
+    return replace(smaller, strategy=model.strategy, origins=model.origins)
+
+
+def _with_same_effects(model: Model, design: Design, moments: Moments) -> Model:
+    """Demeaning is linear, so where the new columns are X T, their demeaned cross-products are T' X'MX T."""
+    atoms, keys = match_numbering(model.design, design)
+    columns, whole = Columns.of(design, moments), recover_within_gram(model)
+    mapping = _map_columns(model.columns, columns, atoms, keys)
+    effects = [replace(each, means=each.means @ mapping) for each in _match_effects(model, design, keys)]
+    gram = dd.congruence(whole.gram, np.broadcast_to(mapping, (len(model), *mapping.shape)))
+    within = WithinGram(gram, whole.noise @ mapping, whole.n_parameters)
+    equations = NormalEquations.of(columns, moments, model.center.T[atoms])
+    solution = solve_within(equations, within, np.zeros_like(within.noise))
+    return build_within_model(solution, effects, within, model.statistics.n_singletons)
+
+
+def _match_effects(model: Model, design: Design, keys: list[int]) -> list[Effect]:
+    """Return the model's effects, and their keys, in the design's order."""
+    known = dict(zip(model.design.effects, model.effects, strict=True))
+    wanted = [[keys[key] for key in effect] for effect in design.effects]
+    if {tuple(sorted(each)) for each in wanted} != set(known):
+        raise UsageError("A submodel has all the model's fixed effects, or none. Fit this one on the source.")
+    effects = []
+    for own_keys in wanted:
+        effect = known[tuple(sorted(own_keys))]
+        values = dict(zip(sorted(own_keys), effect.keys, strict=True))
+        effects.append(replace(effect, keys=[values[key] for key in own_keys]))
+    return effects
+
+
+def _map_columns(whole: Columns, part: Columns, atoms: list[int], keys: list[int]) -> Array:
+    """Return the matrix of zeros and ones that adds up the whole's columns to give the part's."""
+    mapping = np.zeros((len(whole), len(part)))
+    for start, block in zip(part.starts, part.design.blocks, strict=False):
+        holders = [
+            (first, each)
+            for first, each in zip(whole.starts, whole.design.blocks, strict=False)
+            if each.atom == atoms[block.atom] and {keys[key] for key in block.keys} <= set(each.keys)
+        ]
+        if not holders:
+            raise MissingSumsError(whole.design, part.design)
+        first, holder = min(holders, key=lambda found: len(found[1].keys))
+        cells = whole.level_codes(holder)
+        # One group's fit has columns for the other groups' levels too. They are zero, so any place will do for them.
+        codes = {key: part.codes(key, whole.levels[keys[key]]).clip(0)[cells[keys[key]]] for key in block.keys}
+        count = len(cells[holder.keys[0]]) if cells else 1
+        mapping[first + np.arange(count), start + part.offset(block, codes)] = 1
+    return mapping

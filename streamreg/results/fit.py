@@ -10,20 +10,22 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.arrays import Array, table_of, take, texts
+from streamreg.combinations import SUMS, require
 from streamreg.errors import UsageError
-from streamreg.locations import model_path
 from streamreg.models.model import Model
 from streamreg.models.normal_equations import NormalEquations
 from streamreg.moments.sums import COUNT, MISSING
 from streamreg.names import listing
 from streamreg.numerics.distributions import sigma_interval
 from streamreg.numerics.vcov_factors import covariance
-from streamreg.persist import format_v2 as saved
+from streamreg.persist.saving import check_replaceable, save_model
+from streamreg.persist.stores import open_store
 from streamreg.postestimation import anova as analyses
 from streamreg.postestimation import hypotheses
+from streamreg.postestimation.goodness_of_fit import COUNTS, fit_statistics
 from streamreg.postestimation.history import History
 from streamreg.postestimation.hypotheses import FTest
-from streamreg.postestimation.penalties import Path, Penalty, penalised_path
+from streamreg.postestimation.penalties import CoefficientPath, PenaltyOptions, penalize
 from streamreg.postestimation.submodel import submodel
 from streamreg.results import tables, text
 from streamreg.results.over_time import rolling
@@ -50,7 +52,7 @@ class Terms(Mapping[str, float]):
 
 
 @dataclass(frozen=True)
-class Stats:
+class SufficientStatistics:
     """The sufficient statistics, weighted if the fit is, and rounded to float64. Rows and columns are `terms`."""
 
     terms: list[str]
@@ -105,9 +107,9 @@ class Fitted:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, without any refresh history. Only an earlier plain model is overwritten."""
-        path = model_path(path)
-        saved.check_replaceable(path)
-        saved.save(path, self._model)
+        store = open_store(path)
+        check_replaceable(store)
+        save_model(store, self._model)
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -116,7 +118,7 @@ class Fitted:
         return self.summary().html()
 
 
-class _Figure:
+class _Statistic:
     """One of the numbers of `glance`, as an attribute. NaN where it does not apply."""
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -125,8 +127,8 @@ class _Figure:
     def __get__(self, fit: "Fit | None", owner: type) -> Any:
         if fit is None:
             return self
-        value = float(fit._figures[self._name][0])
-        return int(value) if self._name in tables.COUNTS and np.isfinite(value) else value
+        value = float(fit._statistics[self._name][0])
+        return int(value) if self._name in COUNTS and np.isfinite(value) else value
 
     def __set__(self, fit: "Fit", value: Any) -> None:
         raise AttributeError("A fit cannot be changed.")
@@ -135,14 +137,14 @@ class _Figure:
 class Fit(Fitted):
     """One fitted model."""
 
-    n, n_dropped, df_model, df_resid, sigma, r2, adj_r2 = (_Figure() for _ in range(7))
-    ss_regression, ss_error, ss_total, f_statistic, f_p_value = (_Figure() for _ in range(5))
-    log_likelihood, aic, bic, condition_number, r2_within, n_singletons = (_Figure() for _ in range(6))
-    n_clusters, first_stage_f, deviance, null_deviance, alpha = (_Figure() for _ in range(5))
+    n, n_dropped, df_model, df_resid, sigma, r2, adj_r2 = (_Statistic() for _ in range(7))
+    ss_regression, ss_error, ss_total, f_statistic, f_p_value = (_Statistic() for _ in range(5))
+    log_likelihood, aic, bic, condition_number, r2_within, n_singletons = (_Statistic() for _ in range(6))
+    n_clusters, first_stage_f, deviance, null_deviance, alpha = (_Statistic() for _ in range(5))
 
     @cached_property
-    def _figures(self) -> dict[str, Array]:
-        return tables.figures(self._model)
+    def _statistics(self) -> dict[str, Array]:
+        return fit_statistics(self._model)
 
     @cached_property
     def _index(self) -> Array:
@@ -165,25 +167,21 @@ class Fit(Fitted):
     def cov(self) -> Array:
         """The covariance of the coefficients, in term order."""
         model = self._model
-        root = np.where(~np.isnan(model.errors)[:, :, None], model.uncentred(model.root), np.nan)
-        return covariance(root[:, self._index], model.signs)[0]
+        factor = np.where(~np.isnan(model.std_errors)[:, :, None], model.uncentre(model.vcov.factor), np.nan)
+        return covariance(factor[:, self._index], model.vcov.signs)[0]
 
     @property
     def references(self) -> dict[str, str | None]:
         return {name: levels[0] for name, levels in self._model.columns.references.items()}
 
     @property
-    def stats(self) -> Stats:
+    def stats(self) -> SufficientStatistics:
         """The sufficient statistics of a linear model with no fixed effects."""
         model, index = self._model, self._index
-        if model.effects or model.design.spec.family != "gaussian":
-            raise UsageError(
-                "A GLM, or a model with fixed effects, does not follow from X'X and X'y. "
-                "For those sums, fit the same terms by least squares with no effects."
-            )
+        require(model, SUMS)
         gram = NormalEquations.of(model.columns, model.moments, np.zeros_like(model.center.T)).gram()[0, 0]
         sum_y = float(model.moments.sum(0, model.design.response_atom)[0, 0])
-        return Stats(
+        return SufficientStatistics(
             list(self.coef),
             gram[np.ix_(index, index)],
             gram[index, -1],
@@ -193,7 +191,7 @@ class Fit(Fitted):
         )
 
     def sigma_interval(self, level: float = 0.95) -> tuple[float, float]:
-        low, high = sigma_interval(self._figures["sigma"], self._figures["df_resid"], level)
+        low, high = sigma_interval(self._statistics["sigma"], self._statistics["df_resid"], level)
         return float(low[0]), float(high[0])
 
     def anova(self, type: int = 1) -> pa.Table:
@@ -205,7 +203,7 @@ class Fit(Fitted):
 
     def standardized(self) -> pa.Table:
         """Coefficients in standard deviations of the response for one of the column."""
-        return analyses.standardized(self._model)
+        return analyses.standardize(self._model)
 
     def wald(self, hypothesis: str | Sequence[str]) -> FTest:
         """Test linear restrictions, such as "a = 0, 2*b - c = 1", or that all of a term's coefficients are zero."""
@@ -229,13 +227,13 @@ class Fit(Fitted):
         standardize: bool = False,
     ) -> "PenaltyPath":
         """Ridge, lasso or elastic_net at these penalties, or at so many of them, with no scan."""
-        return PenaltyPath(penalised_path(self._model, Penalty(penalty, alphas, l1_ratio, standardize)))
+        return PenaltyPath(penalize(self._model, PenaltyOptions(penalty, alphas, l1_ratio, standardize)))
 
 
 class PenaltyPath(Sequence[Fit]):
     """A fit for each penalty, from the largest down."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: CoefficientPath) -> None:
         self._path = path
 
     @property
@@ -251,7 +249,7 @@ class PenaltyPath(Sequence[Fit]):
 
     def tidy(self) -> pa.Table:
         path, index = self._path, np.flatnonzero(self._path.model.active[0])
-        coef = path.model.reported(path.coef.T[None])[0].T[:, index]
+        coef = path.model.reported_coef(path.coef.T[None])[0].T[:, index]
         terms = take(texts(path.model.columns.names), np.tile(index, len(self)))
         return table_of(alpha=np.repeat(path.alphas, len(index)), term=terms, estimate=coef.ravel())
 
@@ -262,7 +260,7 @@ class PenaltyPath(Sequence[Fit]):
             alpha=path.alphas,
             n_nonzero=nonzero,
             ss_error=path.ss_error,
-            r2=1 - path.ss_error / path.model.figures["ss_total"],
+            r2=1 - path.ss_error / fit_statistics(path.model)["ss_total"],
         )
 
     def __repr__(self) -> str:

@@ -7,21 +7,18 @@ import pyarrow as pa
 
 from streamreg.arrays import raw_values, take, texts, to_arrow
 from streamreg.checks import require_count
+from streamreg.combinations import ROLLING, require
 from streamreg.errors import DataError, UsageError
 from streamreg.models.model import Model
 from streamreg.moments.sums import COUNT
-from streamreg.postestimation.history import History, on_one_reference
+from streamreg.postestimation.history import History, fit_on_one_reference
 from streamreg.results import tables
 
 
 def rolling(current: Model, history: History | None, window: int | None, level: float) -> pa.Table:
     if history is None:
         raise UsageError("This model has no partitions. Build it with `refresh`.")
-    if current.design.effects:
-        raise UsageError(
-            "Coefficients over time cannot be combined with fixed effects, which do not add up across partitions. "
-            "Enter them with C()."
-        )
+    require(current, ROLLING)
     require_count("window", window)
     history.check_order()
     ends, series = history.over_time(window)
@@ -29,10 +26,10 @@ def rolling(current: Model, history: History | None, window: int | None, level: 
         raise DataError(
             f"There are only {len(history.partitions):,} partitions, so no window is full. Use a shorter one."
         )
-    model = on_one_reference(current, series)
-    if current.design.spec.is_robust:
+    model = fit_on_one_reference(current, series)
+    if current.vcov.is_robust:
         # Robust errors would need a scan for each window, and classical ones would mislead.
-        model = replace(model, root=model.root * np.nan)
+        model = model.without_errors()
     group, table = tables.coefficients(model, level)
     table = table.append_column(
         "n", pa.chunked_array([to_arrow(model.moments.row_counts[COUNT, group].astype(np.int64))])

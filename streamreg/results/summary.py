@@ -1,4 +1,4 @@
-"""The summary of a fit: a heading, the coefficients, the figures and notes."""
+"""The summary of a fit: a heading, the coefficients, the fit statistics and notes."""
 
 import html
 from collections import Counter
@@ -9,13 +9,15 @@ import numpy as np
 from streamreg.arrays import Array
 from streamreg.formula.expr import YES, Call, label
 from streamreg.models.model import Model
-from streamreg.moments.sums import COUNT, DROPPED, MISSING
+from streamreg.moments.sums import DROPPED, MISSING
 from streamreg.names import listing
+from streamreg.postestimation.goodness_of_fit import fit_statistics
 from streamreg.postestimation.history import History
 from streamreg.results import tables, text
 from streamreg.results.text import number
 
 SHOWN_GROUPS = 10
+_PENALTY_TITLES = {"ridge": "Ridge regression", "lasso": "Lasso", "elastic_net": "Elastic net"}
 _STRATEGIES = {
     "stream": "streamed",
     "sql": "summed in the database",
@@ -49,18 +51,11 @@ class Summary:
 
 
 def method_name(model: Model) -> str:
-    design = model.design
-    if "alpha" in model.figures:
-        return {0: "Ridge regression", 1: "Lasso"}.get(model.figures["l1_ratio"][0], "Elastic net")
-    if design.spec.family != "gaussian":
-        return "Logistic regression" if design.spec.family == "binomial" else "Poisson regression"
-    return (
-        "Two-stage least squares"
-        if design.has_instruments
-        else "Weighted least squares"
-        if design.weights
-        else "Least squares"
-    )
+    if model.penalty is not None:
+        return _PENALTY_TITLES[model.penalty.kind]
+    if model.design.has_instruments:
+        return "Two-stage least squares"
+    return "Weighted least squares" if model.design.weights and model.family.is_least_squares else model.family.title
 
 
 def dropped_rows(model: Model) -> str | None:
@@ -73,14 +68,14 @@ def dropped_rows(model: Model) -> str | None:
         if row_counts[DROPPED]
         else []
     )
-    if singletons := np.sum(model.figures.get("n_singletons", 0)):
+    if singletons := np.sum(model.statistics.known().get("n_singletons", 0)):
         parts.append(f"{singletons:,.0f} singletons dropped")
     return "; ".join(parts) or None
 
 
 def heading(model: Model, history: History | None) -> list[str]:
     design, spec = model.design, model.design.spec
-    rows = f"{model.moments.row_counts[COUNT].sum():,.0f} rows, {_STRATEGIES.get(model.strategy, model.strategy)}"
+    rows = f"{model.n_obs.sum():,.0f} rows, {_STRATEGIES.get(model.strategy, model.strategy)}"
     lines = [
         f"{method_name(model)}: {' '.join(spec.formula.split())}",
         "; ".join(filter(None, [rows, dropped_rows(model)])),
@@ -100,20 +95,22 @@ def heading(model: Model, history: History | None) -> list[str]:
             for keys, effect in zip(design.effects, model.effects, strict=True)
         )
         options.append(f"Fixed effects: {', '.join(sizes)}")
-    if spec.is_robust:
-        clusters = f", {model.figures['n_clusters'][0]:,.0f} clusters" if spec.cluster and len(model) == 1 else ""
+    if model.vcov.is_robust:
+        clusters = (
+            "" if (count := model.statistics.n_clusters) is None or len(model) > 1 else f", {count[0]:,.0f} clusters"
+        )
         options.append(f"Standard errors: {tables.vcov_name(model)}{clusters}")
     if history is not None and (window := history.windowed) is not None and len(window):
         options.append(f"Window: the last {len(window):,} partitions, {window[0].as_py()} to {window[-1].as_py()}")
     return lines + options
 
 
-def _figure_lines(model: Model, level: float) -> list[str]:
-    known = {name: float(values[0]) for name, values in tables.figures(model, level).items()}
+def _statistic_lines(model: Model, level: float) -> list[str]:
+    known = {name: float(values[0]) for name, values in fit_statistics(model, level).items()}
     shown = {name: number(value) for name, value in known.items()}
     shown |= {name: f"{known[name]:,.0f}" for name in ("df_model", "df_resid")}
     is_centred = model.design.has_intercept or model.design.effects
-    df_test = model.figures["df_test"][0]
+    df_test = model.statistics.df_test[0]
     p_value = text.p_value(known["f_p_value"])
     p_value = f"p {'< ' + p_value[1:] if p_value.startswith('<') else '= ' + p_value}"
     test = f"F({shown['df_model']}, {df_test:,.0f}) {shown['f_statistic']}"
@@ -138,7 +135,7 @@ def _figure_lines(model: Model, level: float) -> list[str]:
             ("f_statistic", f"{test}, {p_value}"),
             (
                 "first_stage_f",
-                "first-stage F {}" if "first_stage_is_robust" in model.figures else "first-stage F (classical) {}",
+                "first-stage F {}" if model.vcov.tests_first_stage else "first-stage F (classical) {}",
             ),
             ("condition_number", "condition number {}"),
         ],
@@ -152,7 +149,7 @@ def _figure_lines(model: Model, level: float) -> list[str]:
 
 
 def _lacks_error(model: Model) -> Array:
-    return model.kept & np.isnan(model.errors) & ("alpha" not in model.figures)
+    return model.kept & np.isnan(model.std_errors) & (model.penalty is None)
 
 
 def _cause_of_no_error(model: Model) -> str:
@@ -169,14 +166,14 @@ def notes(model: Model) -> list[str]:
         ]:
             others = "earlier columns and the effects" if model.effects else "earlier columns"
             found.append(f"Aliased, being combinations of {others}: {listing(aliased, 30)}")
-        if model.figures["df_resid"][0] == 0:
+        if model.statistics.df_resid[0] == 0:
             found.append("There are as many parameters as rows, so there are no standard errors.")
         elif lacking := [model.columns.names[at] for at in np.flatnonzero(_lacks_error(model)[0])]:
             found.append(f"No standard error, because of {_cause_of_no_error(model)}: {listing(lacking, 30)}")
     elif blank := int(_lacks_error(model).any(axis=1).sum()):
         cause = _cause_of_no_error(model)
         found.append(f"Groups that lack standard errors, because of {cause} or no more rows than parameters: {blank:,}")
-    if np.any(model.figures.get("repaired", 0)):
+    if model.vcov.repaired.any():
         found.append("The two-way clustered covariance had negative eigenvalues, which were set to zero.")
     return found
 
@@ -185,19 +182,19 @@ def coefficient_cells(model: Model, level: float, groups: int = SHOWN_GROUPS) ->
     group, table = tables.coefficients(model, level)
     count, width = int((group < groups).sum()), len(model.design.by)
     cells, numeric = text.grid(tables.with_groups(model, group[:count], table.slice(0, count)), width)
-    letter = "z" if np.isinf(model.figures["df_test"]).any() else "t"
+    letter = "z" if np.isinf(model.statistics.df_test).any() else "t"
     cells[0][width:] = ["term", "estimate", "std. error", letter, "p", f"{50 - level * 50:g}%", f"{50 + level * 50:g}%"]
     for row, each, statistic in zip(cells[1:], group, table["statistic"].slice(0, count).to_pylist(), strict=False):
         row[width + 1] = row[width + 1] or ("aliased" if model.fitted[each] else "not fitted")
         row[width + 3] = number(statistic, 4) if statistic is None or abs(statistic) < 1e3 else number(statistic)
-    stop = width + 2 if "alpha" in model.figures else None
+    stop = width + 2 if model.penalty is not None else None
     return [row[:stop] for row in cells], numeric[:stop]
 
 
 def summarise(model: Model, history: History | None, level: float = 0.95, grouped: bool = False) -> Summary:
     lines, by = heading(model, history), list(map(label, model.design.by))
     if not grouped:
-        return Summary(lines, *coefficient_cells(model, level), _figure_lines(model, level) + notes(model))
+        return Summary(lines, *coefficient_cells(model, level), _statistic_lines(model, level) + notes(model))
     counts = Counter(tables.statuses(model).to_pylist())
     lines.insert(
         1,

@@ -7,18 +7,12 @@ from streamreg.arrays import Array, table_of, take, texts, to_arrow
 from streamreg.execution.settings import ExecutionSettings
 from streamreg.execution.threads import in_order
 from streamreg.formula.expr import label
-from streamreg.models.model import Model
+from streamreg.models.model import Model, Status
 from streamreg.moments.levels import sort_order
-from streamreg.moments.sums import COUNT, DROPPED, LOG_WEIGHT
 from streamreg.names import level_text
 from streamreg.numerics import distributions
+from streamreg.postestimation.goodness_of_fit import COUNTS, fit_statistics
 
-COUNTS = ("n", "n_dropped", "n_singletons", "n_clusters", "df_model", "df_resid")
-FIGURES = (
-    "n", "n_dropped", "sigma", "r2", "adj_r2", "df_model", "df_resid", "ss_regression", "ss_error", "ss_total",
-    "sigma_low", "sigma_high", "f_statistic", "f_p_value", "log_likelihood", "aic", "bic", "condition_number",
-    "r2_within", "n_singletons", "n_clusters", "first_stage_f", "deviance", "null_deviance", "alpha",
-)  # fmt: skip
 _P_VALUE_RUN = 1 << 15
 
 
@@ -39,17 +33,17 @@ def with_groups(model: Model, group: Array, table: pa.Table, leading: tuple[str,
 
 @np.errstate(all="ignore")
 def estimates(model: Model) -> tuple[Array, Array]:
-    """Coefficients and standard errors (groups, columns), NaN where there are none."""
-    return np.where(model.kept, model.reported(), np.nan), model.errors
+    """Return coefficients and standard errors (groups, columns), NaN where there are none."""
+    return np.where(model.kept, model.reported_coef(), np.nan), model.std_errors
 
 
 @np.errstate(all="ignore")
 def coefficients(model: Model, level: float) -> tuple[Array, pa.Table]:
-    """Each row's group, and the table without the group columns."""
+    """Return each row's group, and the table without the group columns."""
     group, column = np.nonzero(model.active)
     estimate, error = (each[group, column] for each in estimates(model))
-    statistic, df = estimate / error, model.figures["df_test"][group]
-    half = distributions.t_critical(model.figures["df_test"], level)[group] * error
+    statistic, df = estimate / error, model.statistics.df_test[group]
+    half = distributions.t_critical(model.statistics.df_test, level)[group] * error
     runs = [slice(start, start + _P_VALUE_RUN) for start in range(0, max(len(df), 1), _P_VALUE_RUN)]
     p_values = in_order(
         lambda run: distributions.t_p_value(statistic[run], df[run]), runs, min(len(runs), ExecutionSettings().workers)
@@ -64,43 +58,15 @@ def tidy(model: Model, level: float = 0.95) -> pa.Table:
     return with_groups(model, *coefficients(model, level))
 
 
-@np.errstate(all="ignore")
-def figures(model: Model, level: float = 0.95) -> dict[str, Array]:
-    unknown, row_counts, design = np.full(len(model), np.nan), model.moments.row_counts, model.design
-    known = {
-        **dict.fromkeys((*FIGURES, "ss_within"), unknown),
-        **model.figures,
-        "n": row_counts[COUNT],
-        "n_dropped": row_counts[DROPPED],
-    }
-    n, df_resid, ss_error, ss_total = (known[name] for name in ("n", "df_resid", "ss_error", "ss_total"))
-    parameters = n - df_resid
-    if design.spec.family == "gaussian" and not design.has_instruments and "alpha" not in model.figures:
-        known["log_likelihood"] = (row_counts[LOG_WEIGHT] - n * (np.log(2 * np.pi * ss_error / n) + 1)) / 2
-        parameters = parameters + 1  # as in R, sigma counts
-    known["sigma_low"], known["sigma_high"] = distributions.sigma_interval(known["sigma"], df_resid, level)
-    known |= {
-        "ss_regression": ss_total - ss_error,
-        "r2": (ss_total - ss_error) / ss_total,
-        "adj_r2": 1 - known["sigma"] ** 2 * (n - bool(design.has_intercept or design.effects)) / ss_total,
-        "r2_within": 1 - ss_error / known["ss_within"],
-        "f_statistic": np.where(known["df_model"] > 0, known["f_statistic"], np.nan),
-        "f_p_value": distributions.f_p_value(known["f_statistic"], known["df_model"], known["df_test"]),
-        "aic": 2 * parameters - 2 * known["log_likelihood"],
-        "bic": np.log(n) * parameters - 2 * known["log_likelihood"],
-        "df_resid": unknown if "alpha" in model.figures else df_resid,
-    }
-    return {name: known[name] for name in FIGURES}
-
-
 def vcov_name(model: Model) -> str:
-    design = model.design
-    clusters = ", ".join(map(design.key_label, design.clusters))
-    return "none" if "alpha" in model.figures else f"cluster({clusters})" if clusters else design.spec.vcov
+    design, name = model.design, model.vcov.estimator
+    if model.penalty is not None:
+        return "none"
+    return f"{name}({', '.join(map(design.key_label, design.clusters))})" if design.clusters else name
 
 
 def references(model: Model) -> list[str | None]:
-    """For each group, text that names its reference levels."""
+    """Return, for each group, text that names its reference levels."""
     named = model.columns.references
     if not named:
         return [None] * len(model)
@@ -111,14 +77,11 @@ def references(model: Model) -> list[str | None]:
 
 
 def statuses(model: Model) -> pa.Array:
-    codes = np.where(
-        model.fitted, (model.active != model.kept).any(axis=1), 2 - model.figures.get("unidentified", 0)
-    ).astype(np.int64)
-    return take(texts(["ok", "aliased", "too_few_rows"]), codes)
+    return take(texts([status.name.lower() for status in Status]), model.status)
 
 
 def glance(model: Model, level: float = 0.95) -> pa.Table:
-    columns: dict[str, Array | pa.Array] = dict(figures(model, level))
+    columns: dict[str, Array | pa.Array] = dict(fit_statistics(model, level))
     for name in COUNTS:
         columns[name] = to_arrow(np.nan_to_num(columns[name]).astype(np.int64), np.isnan(columns[name]))
     everywhere = np.zeros(len(model), np.int64)

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.arrays import table_of
-from streamreg.postestimation.cross_validation import Validated
+from streamreg.postestimation.cross_validation import FoldErrors
 from streamreg.results import text
 from streamreg.results.fit import Fit, PenaltyPath
 
@@ -12,7 +12,7 @@ from streamreg.results.fit import Fit, PenaltyPath
 class CrossValidation:
     """`fit` is the plain fit of all rows; `best` is that, or the penalised fit with the least held-out error."""
 
-    def __init__(self, validated: Validated) -> None:
+    def __init__(self, validated: FoldErrors) -> None:
         self._validated = validated
         self._mse = validated.errors.sum(axis=0) / validated.weights.sum()
         self.fit = Fit(validated.model)

@@ -36,6 +36,7 @@ class SumQueries:
     discrete: tuple[int, ...] = ()
     filter_nulls: bool = True  # filter incomplete rows, rather than only find out that there are some
     shift_by_group: bool = False
+    has_second_pass: bool = False
     checksum: str | None = None  # `row_checksum`, where two queries might see different rows
 
     @cached_property
@@ -129,7 +130,7 @@ class SumQueries:
             if product := " * ".join([*factors, *(f"z{atom}" for atom in used)]):
                 wanted.append((("product", a, b), f"SUM({product})", used))
         room = (self.compiler.dialect.select_limit - len(self.cell_keys) - 4) // (3 if self.shift_by_group else 1)
-        is_only_query = len(wanted) <= room and not (self.filter_nulls or self.design.spec.is_robust)
+        is_only_query = len(wanted) <= room and not (self.filter_nulls or self.has_second_pass)
         starts = range(0, max(len(wanted), 1), room)
         return [self._products(wanted[first : first + room], weights, is_only_query) for first in starts]
 

@@ -1,7 +1,7 @@
-"""The meat of a clustered covariance: the sum over clusters of the outer product of their scores."""
+"""The covariance for errors that are correlated within clusters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
@@ -9,20 +9,17 @@ import numpy as np
 
 from streamreg.arrays import Array, raw_values, to_arrow
 from streamreg.errors import DataError
-from streamreg.execution.in_database import InDatabase
-from streamreg.execution.scan import Scan
+from streamreg.execution.executor import Executor
 from streamreg.formula.design import Design
 from streamreg.formula.key_check import accented, check_spellings
 from streamreg.models.model import Model
-from streamreg.models.model_matrix import ModelMatrixBuilder
+from streamreg.models.model_matrix import ModelMatrix
 from streamreg.moments.hashing import hash_rows
 from streamreg.moments.layout import KeySet, union
 from streamreg.moments.rows import Rows
-from streamreg.moments.sums import COUNT
 from streamreg.numerics.vcov_factors import outer_sums
-from streamreg.postestimation.scoring_sql import residual_sql
 from streamreg.vcov.cluster_scores import Scores, ScoreTable
-from streamreg.vcov.equation import Equation
+from streamreg.vcov.sandwich import Equation, Meat, Sandwich
 
 
 @dataclass(frozen=True)
@@ -42,32 +39,35 @@ def _is_plainly_nested(design: Design, effect: KeySet) -> bool:
 
 
 def _maybe_nested(model: Model) -> list[tuple[int, KeySet]]:
-    """The pairs of an effect and a cluster key for which only the rows can tell whether one lies within the other."""
+    """Return the pairs of an effect and a cluster key of which only the rows can tell whether they are nested."""
     design = model.design
     doubtful = [at for at, effect in enumerate(design.effects) if not _is_plainly_nested(design, effect)]
     return list(product(doubtful, design.clusters))
 
 
 class _ClusterReducer:
-    def __init__(self, builder: ModelMatrixBuilder) -> None:
-        self._builder, model = builder, builder.model
+    def __init__(self, equation: Equation) -> None:
+        self._equation, self._builder, model = equation, equation.fitted.builder, equation.model
         clusters = model.design.clusters
         self._ways = clusters if len(clusters) == 1 else [*clusters, union(*clusters)]
-        self._tables = [ScoreTable(len(way) + bool(model.moments.groups), builder.width) for way in self._ways]
+        self._tables = [ScoreTable(len(way) + bool(model.moments.groups), self._builder.width) for way in self._ways]
         self._pairs = _maybe_nested(model)
         self._spans = [
             np.array([[2**64 - 1], [0]], np.uint64).repeat(len(model.effects[at].weight), axis=1)
             for at, _ in self._pairs
         ]
 
-    def add(self, rows: Rows, is_summed: bool = False) -> None:
-        if not len(rows):
-            return
-        x = self._builder.locate(rows, centred=is_summed)
-        score = None
-        if not is_summed:
-            score, weight = self._builder.residual(rows, x)[0], rows.weight
-            score = score if weight is None else score * weight
+    def add(self, rows: Rows) -> None:
+        if len(rows):
+            x, weight = self._builder.build(rows), rows.weight
+            score = self._equation.score(rows, x)[0]
+            self._add(rows, x, score if weight is None else score * weight)
+
+    def add_totals(self, cells: Rows) -> None:
+        if len(cells):
+            self._add(cells, self._builder.build(cells, is_centred=True), None)
+
+    def _add(self, rows: Rows, x: ModelMatrix, score: Array | None) -> None:
         group = [] if x.group is None else [to_arrow(x.group)]
         for table, way in zip(self._tables, self._ways, strict=True):
             table.add([*group, *(rows.keys[key] for key in way)], x.entries, score)
@@ -81,13 +81,13 @@ class _ClusterReducer:
         return _ClusterSums([table.finish() for table in self._tables], self._spans)
 
 
-def _parameters(model: Model, spans: list[Array]) -> Array:
-    """k in the clustered correction. As in fixest, an effect that lies within clusters counts for nothing."""
+def _count_parameters(model: Model, spans: list[Array]) -> Array:
+    """Return k of the clustered correction. As in fixest, an effect that lies within clusters counts for nothing."""
     size, design = len(model), model.design
     nested = [np.full(size, _is_plainly_nested(design, keys)) for keys in design.effects]
     for (at, _), span in zip(_maybe_nested(model), spans, strict=True):
         nested[at] |= np.bincount(model.effects[at].group, span[0] != span[1], size) == 0
-    everything = model.moments.row_counts[COUNT] - model.figures["df_resid"]
+    everything = model.n_obs - model.statistics.df_resid
     counted = sum(
         ~within * (np.bincount(effect.group, minlength=size) - 1)
         for within, effect in zip(nested, model.effects, strict=True)
@@ -95,41 +95,48 @@ def _parameters(model: Model, spans: list[Array]) -> Array:
     return np.where(np.any(nested, axis=0), np.minimum(model.kept.sum(axis=1) + 1 + counted, everything), everything)
 
 
-def clustered_meat(scan: Scan, model: Model, equation: Equation, plan: InDatabase | None) -> tuple[Array, Array]:
-    """The meat, and the least number of clusters."""
-    basis, start = (
-        equation.basis,
-        partial(_ClusterReducer, ModelMatrixBuilder(model, with_instruments=True, first_stage=equation.residual)),
-    )
-    if plan is None:
-        sums = scan.reduce(start, _ClusterSums.merge)
-    else:
-        reducer = start()
-        for cells in plan.scores(residual_sql(model, plan.queries.compiler, equation.residual), model.center[0]):
-            reducer.add(cells, is_summed=True)
-        sums = reducer.finish()
-    size = len(model)
-    meat, least = np.zeros((size, basis.shape[2], basis.shape[2])), np.full(size, np.inf)
-    spellings: dict[int, list[str]] = {key: [] for key in union(*model.design.clusters)}
-    for sign, way, scores in zip((1, 1, -1), [*model.design.clusters, ()], sums.ways, strict=False):
-        part, count = np.zeros_like(meat), np.zeros(size)
-        for keys, x in scores.totals():
-            for key, values in zip(way[::-1], keys[::-1], strict=False):
-                spellings[key] += accented(values)
-            x.group = raw_values(keys[0]) if model.moments.groups else None
-            group = np.zeros(x.size, np.int64) if x.group is None else x.group
-            count += np.bincount(group, minlength=size)
-            whitened = np.concatenate([block for _, block in x.times(basis)])
-            part += outer_sums(whitened, whitened, group, size)
-        meat += part * np.where(count > 1, sign * count / (count - 1), np.nan)[:, None, None]
-        least = np.minimum(least, count)
+def _sum_outer_products(equation: Equation, way: KeySet, scores: Scores) -> tuple[Array, Array]:
+    """Return each group's sum of s s' over its clusters, and their number. The keys of `way` are checked on the way."""
+    model, size, width = equation.model, len(equation.model), equation.basis.shape[2]
+    products, count = np.zeros((size, width, width)), np.zeros(size)
+    spellings: dict[int, list[str]] = {key: [] for key in way}
+    for keys, totals in scores.totals():
+        for key, values in zip(way[::-1], keys[::-1], strict=False):
+            spellings[key] += accented(values)
+        group = raw_values(keys[0]) if model.moments.groups else np.zeros(totals.size, np.int64)
+        totals = replace(totals, group=group if model.moments.groups else None)
+        whitened = np.concatenate([block for _, block in totals.times(equation.basis)])
+        products += outer_sums(whitened, whitened, group, size)
+        count += np.bincount(group, minlength=size)
     for key, values in spellings.items():
         check_spellings(model.design.key_label((key,)), values)
-    if not model.moments.groups and least[0] < 2:
-        raise DataError(
-            "There is only one cluster, so clustered errors are undefined. "
-            "Cluster on another column, or use vcov='HC1'."
-        )
-    rows = model.moments.row_counts[COUNT]
-    parameters = _parameters(model, sums.spans) + model.figures["df_resid"] - equation.df_resid
-    return meat * ((rows - 1) / (rows - parameters))[:, None, None], least
+    return products, count
+
+
+class Clustered(Sandwich):
+    """The meat is G / (G - 1) (n - 1) / (n - k) times the sum of s s' over G clusters' total scores s.
+
+    See Liang and Zeger (1986). With two ways, it is the sum of their meats less that of their intersection (Cameron,
+    Gelbach and Miller 2011).
+    """
+
+    name = "cluster"
+    needs_clusters = True
+    runs_in_sql = True
+
+    def meat(self, executor: Executor, equation: Equation) -> Meat:
+        model = equation.model
+        sums = executor.reduce_scores(partial(_ClusterReducer, equation), _ClusterSums.merge, equation.residual_form())
+        parts, counts = [], []
+        for sign, way, scores in zip((1, 1, -1), [*model.design.clusters, ()], sums.ways, strict=False):
+            products, count = _sum_outer_products(equation, way, scores)
+            parts.append(products * np.where(count > 1, sign * count / (count - 1), np.nan)[:, None, None])
+            counts.append(count)
+        n_clusters = np.min(counts, axis=0)
+        if not model.moments.groups and n_clusters[0] < 2:
+            raise DataError(
+                "There is only one cluster, so clustered errors are undefined. "
+                "Cluster on another column, or use vcov='HC1'."
+            )
+        k = _count_parameters(model, sums.spans) + model.statistics.df_resid - equation.df_resid
+        return Meat(sum(parts) * ((model.n_obs - 1) / (model.n_obs - k))[:, None, None], n_clusters=n_clusters)

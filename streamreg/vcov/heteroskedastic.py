@@ -1,96 +1,143 @@
-"""The meat of the covariances HC0 to HC3: the sum of x x' e² over the rows, divided by a power of 1 - leverage."""
+"""Covariances for errors that are independent and of unequal variance."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from streamreg.arrays import Array
-from streamreg.execution.in_database import InDatabase
-from streamreg.execution.scan import Scan
+from streamreg.execution.executor import Executor, ScoreMoments
 from streamreg.models.model import Model
-from streamreg.models.model_matrix import ModelMatrix, ModelMatrixBuilder
+from streamreg.models.model_matrix import ModelMatrix
 from streamreg.models.normal_equations import NormalEquations
+from streamreg.moments.accumulate import MomentAccumulator
 from streamreg.moments.layout import Layout
-from streamreg.moments.levels import Lookup
 from streamreg.moments.rows import Rows
-from streamreg.moments.sums import COUNT, DROPPED, Moments
+from streamreg.moments.sums import Moments, merge
 from streamreg.numerics import double_double as dd
-from streamreg.postestimation.scoring_sql import residual_sql
-from streamreg.vcov.equation import Equation
+from streamreg.vcov.sandwich import Equation, Meat, Sandwich
 
 _FULL_LEVERAGE = 1 - 1e-10
-_LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}
 
 
-def aligned(moments: Moments, model: Model) -> Moments:
-    """A later pass's statistics, with the groups in the model's order."""
-    return moments.select(Lookup(moments.groups).find(model.moments.groups, len(model)))
+class Leverage(NamedTuple):
+    h: Array  # of each row: its entry on the diagonal of the hat matrix
+    mean: Array  # k / n, of the row's group
 
 
-def dense_gram(moments: Moments) -> Array:
-    """The Gram matrices of all the atoms but the constant."""
-    atoms = np.arange(1, moments.layout.atom_count)
-    return np.moveaxis(moments.tables[()].products[:, moments.layout.tables[()].position(atoms[:, None], atoms)], 3, 1)
+class HC0(Sandwich):
+    """The meat is the sum of omega x x' over the rows, with omega = e² (White 1980).
+
+    A row of leverage 1, such as the only row of a level, is fitted exactly and says nothing of its own variance. Where
+    leverage is used, such a row adds nothing, and the directions that rest on it are unknown.
+    """
+
+    name = "HC0"
+
+    def omega(self, e: Array, leverage: Leverage) -> Array:
+        """Return e² times a factor, from each row's weighted score e. It is called if the class `needs_leverage`."""
+        return e**2
+
+    def correction(self, n_obs: Array, df_resid: Array) -> Array:
+        """Return what each group's meat is multiplied by."""
+        return np.ones(len(n_obs))
+
+    def __init_subclass__(cls) -> None:
+        cls.needs_leverage = cls.omega is not HC0.omega
+
+    @property
+    def runs_in_sql(self) -> bool:
+        return not self.needs_leverage
+
+    def meat(self, executor: Executor, equation: Equation) -> Meat:
+        model = equation.model
+        # Scores are taken in units of their own size, so that their squares stay in range whatever the data's units.
+        unit = dd.power_above(np.nan_to_num(equation.sigma * np.sqrt(model.row_weight), posinf=0))
+        layout = Layout.of(equation.fitted.builder.width + 1) if model.effects else None
+        start = executor.scan.accumulators(equation.needs_exact_sums, layout)
+        found = executor.score_moments(partial(_MeatSums, start, self, equation, unit), equation.residual_form(unit))
+        matrix = _gram_in_basis(model, found.moments, equation.basis * unit[:, None, None])
+        matrix *= self.correction(model.n_obs, equation.df_resid)[:, None, None]
+        if not found.n_full_leverage:
+            return Meat(matrix)
+        alone = executor.with_view(partial(_rows_of_full_leverage, equation))
+        moments = alone.reduce(executor.scan.accumulators(True, layout), merge)
+        shares, directions = np.linalg.eigh(np.nan_to_num(_gram_in_basis(model, moments, equation.basis)))
+        is_unknown = shares > 1e-9
+        return Meat(matrix, (directions * is_unknown[:, None, :])[:, :, is_unknown.any(axis=0)])
 
 
-def _reweighted(builder: ModelMatrixBuilder, rows: Rows, x: ModelMatrix, weight: Array) -> Rows:
-    atoms = [rows.atoms[0], *x.dense(builder.width)] if builder.model.effects else rows.atoms
+class HC1(HC0):
+    """HC0's meat is multiplied by n / (n - k) (Hinkley 1977)."""
+
+    name = "HC1"
+
+    def correction(self, n_obs: Array, df_resid: Array) -> Array:
+        return n_obs / df_resid
+
+
+class HC2(HC0):
+    """omega = e² / (1 - h) (MacKinnon and White 1985)."""
+
+    name = "HC2"
+
+    def omega(self, e: Array, leverage: Leverage) -> Array:
+        return e**2 / (1 - leverage.h)
+
+
+class HC3(HC0):
+    """omega = e² / (1 - h)², which is close to the jackknife (MacKinnon and White 1985)."""
+
+    name = "HC3"
+
+    def omega(self, e: Array, leverage: Leverage) -> Array:
+        return e**2 / (1 - leverage.h) ** 2
+
+
+class _MeatSums:
+    def __init__(self, start: Callable[[], MomentAccumulator], estimator: HC0, equation: Equation, unit: Array) -> None:
+        self._accumulator, self._n_full_leverage = start(), 0
+        self._estimator, self._equation, self._unit = estimator, equation, unit
+
+    @np.errstate(all="ignore")
+    def add(self, rows: Rows) -> None:
+        equation, x = self._equation, self._equation.fitted.builder.build(rows)
+        score, information = equation.score(rows, x)
+        precision = 1.0 if rows.precision is None else rows.precision
+        e = score * (precision / x.per_row(self._unit))
+        if self._estimator.needs_leverage:
+            h = equation.fitted.unit_variance(x) * precision * information
+            is_full, df_resid = h > _FULL_LEVERAGE, x.per_row(equation.df_resid)
+            self._n_full_leverage += int(np.count_nonzero(is_full & (df_resid > 0)))
+            omega = self._estimator.omega(e, Leverage(h, 1 - df_resid / x.per_row(equation.model.n_obs)))
+            omega[is_full] = 0
+        else:
+            omega = np.square(e, out=e)
+        self._accumulator.add(_reweight(equation, rows, x, omega))
+
+    def finish(self) -> ScoreMoments:
+        return ScoreMoments(self._accumulator.finish(), self._n_full_leverage)
+
+
+def _reweight(equation: Equation, rows: Rows, x: ModelMatrix, weight: Array) -> Rows:
+    """With effects, the atoms become the demeaned columns."""
+    atoms = [rows.atoms[0], *x.dense(equation.fitted.builder.width)] if equation.model.effects else rows.atoms
     frequency = weight if rows.frequency is None else weight * rows.frequency
     return replace(rows, atoms=atoms, precision=None, frequency=frequency)
 
 
-def _weighted_by_score(builder: ModelMatrixBuilder, unit: Array, rows: Rows) -> Rows:
-    """Rows whose Gram matrix is the meat. Those of leverage 1, where HC2 and HC3 divide by zero, count as dropped."""
-    x = builder.locate(rows)
-    residual, variance = builder.residual(rows, x)
-    precision = 1.0 if rows.precision is None else rows.precision
-    weight = np.square(residual * (precision / x.per_row(unit)))
-    if rows.dropped is not None:
-        rows = replace(rows, dropped=replace(rows.dropped, counts=rows.dropped.counts * 0))
-    if power := _LEVERAGE_POWERS.get(builder.model.design.spec.vcov):
-        leverage = builder.unit_variance(x) * precision * variance
-        rows = rows.with_flagged(np.flatnonzero(leverage > _FULL_LEVERAGE), 1)
-        weight /= np.where(leverage > _FULL_LEVERAGE, np.inf, 1 - leverage) ** power
-    return _reweighted(builder, rows, x, weight)
+def _rows_of_full_leverage(equation: Equation, rows: Rows) -> Rows:
+    x = equation.fitted.builder.build(rows)
+    weight = equation.score(rows, x)[1] * (np.ones(len(rows)) if rows.precision is None else rows.precision)
+    return _reweight(equation, rows, x, weight * (equation.fitted.unit_variance(x) * weight > _FULL_LEVERAGE))
 
 
-def _of_full_leverage(builder: ModelMatrixBuilder, rows: Rows) -> Rows:
-    x = builder.locate(rows)
-    weight = builder.residual(rows, x)[1] * (np.ones(len(rows)) if rows.precision is None else rows.precision)
-    return _reweighted(builder, rows, x, weight * (builder.unit_variance(x) * weight > _FULL_LEVERAGE))
-
-
-def _in_basis(model: Model, moments: Moments, basis: Array) -> Array:
+def _gram_in_basis(model: Model, moments: Moments, basis: Array) -> Array:
+    moments = moments.align(model.moments)
     if model.effects:
-        return dd.congruence(dense_gram(moments), basis)[0]
-    system = NormalEquations.of(model.columns, moments, model.center.T)
-    return np.concatenate([dd.congruence(system.gram(each)[..., :-1, :-1], basis[each])[0] for each in system.slabs()])
-
-
-def heteroskedastic_meat(
-    scan: Scan, model: Model, equation: Equation, plan: InDatabase | None, exact: bool
-) -> tuple[Array, Array | None]:
-    """Return the meat, and orthonormal directions in which it is unknown.
-
-    A row of leverage 1, such as the only row of a level, is fitted exactly and says nothing of its own variance.
-    """
-    builder = ModelMatrixBuilder(model, with_instruments=True, first_stage=equation.residual)
-    layout = Layout.of(builder.width + 1) if model.effects else None
-    # Scores are taken in units of their own size, so that their squares stay in range whatever the data's units.
-    unit = dd.power_above(np.nan_to_num(equation.sigma * np.sqrt(model.row_weight), posinf=0))
-    if plan is not None:
-        compiler = plan.queries.compiler
-        residual = residual_sql(model, compiler, equation.residual)
-        moments = aligned(plan.moments(f"({residual}) / {compiler.dialect.number(unit[0])}"), model)
-    else:
-        moments = aligned(scan.moments(exact, partial(_weighted_by_score, builder, unit), layout), model)
-    meat = _in_basis(model, moments, equation.basis * unit[:, None, None])
-    if model.design.spec.vcov == "HC1":
-        meat *= (model.moments.row_counts[COUNT] / equation.df_resid)[:, None, None]
-    if plan is not None or not (moments.row_counts[DROPPED] * (equation.df_resid > 0) > 0).any():
-        return meat, None
-    alone = aligned(scan.moments(True, partial(_of_full_leverage, builder), layout), model)
-    shares, directions = np.linalg.eigh(np.nan_to_num(_in_basis(model, alone, equation.basis)))
-    is_unknown = shares > 1e-9
-    return meat, (directions * is_unknown[:, None, :])[:, :, is_unknown.any(axis=0)]
+        return dd.congruence(moments.dense_gram(), basis)[0]
+    equations = NormalEquations.of(model.columns, moments, model.center.T)
+    slabs = [dd.congruence(equations.gram(each)[..., :-1, :-1], basis[each])[0] for each in equations.slabs()]
+    return np.concatenate(slabs)

@@ -1,69 +1,111 @@
-"""Heteroskedasticity-robust and clustered covariances: bread x meat x bread, with the meat from one more pass."""
+"""Sandwich covariances: bread x meat x bread, with the meat from one more pass."""
 
-from dataclasses import replace
+from abc import abstractmethod
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streamreg.arrays import Array
-from streamreg.estimators.least_squares import Solved, wald_f
-from streamreg.execution.in_database import InDatabase
-from streamreg.execution.scan import Scan
-from streamreg.models.model import VANISHING, Model
+from streamreg.estimators.classical import with_wald_f
+from streamreg.estimators.estimate import Estimate
+from streamreg.estimators.solution import FirstStage
+from streamreg.execution.executor import Executor
+from streamreg.models.fitted_values import FittedValues
+from streamreg.models.model import VANISHING, CovarianceMatrix, Model
+from streamreg.models.model_matrix import ModelMatrix
+from streamreg.moments.rows import Rows
 from streamreg.numerics.vcov_factors import clip_eigenvalues, signed_factor, wald
-from streamreg.vcov.clustered import clustered_meat
-from streamreg.vcov.equation import Equation
-from streamreg.vcov.heteroskedastic import heteroskedastic_meat
+from streamreg.sql.linear_form import LinearForm
+from streamreg.vcov.covariance import Covariance
 
 
-def _first_stage_f(scan: Scan, model: Model, result: Solved, plan: InDatabase | None) -> Array:
-    """Return the least, over the endogenous columns, of the Wald F that the excluded instruments add nothing."""
-    stages = result.estimates
-    assert stages.first_stage is not None and stages.stage_residuals is not None
-    assert stages.stage_coef is not None and stages.instrument_basis is not None and stages.stage_ss_error is not None
-    tested = np.asarray(stages.instrument_basis.any(axis=1))
-    df_resid = model.figures["df_resid"] + model.kept.sum(axis=1) - stages.first_stage[:, 3]
-    least = np.full(len(model), np.inf)
-    for column in np.flatnonzero(~np.isnan(stages.stage_ss_error).all(axis=0)):
-        sigma = np.sqrt(stages.stage_ss_error[:, column] / df_resid)
-        equation = Equation(stages.instrument_basis, sigma, df_resid, stages.stage_residuals[:, :, column])
-        if model.design.clusters:
-            meat = clustered_meat(scan, model, equation, plan)[0]
+@dataclass(frozen=True)
+class Equation:
+    """The regression whose scores make a meat: the model's own, or a first stage. Arrays have a row for each group."""
+
+    fitted: FittedValues
+    basis: Array  # from a row of all the columns but the response, to coordinates in which the bread is the identity
+    sigma: Array
+    df_resid: Array
+    needs_exact_sums: bool
+    first_stage_residual: Array | None = None  # as weights on those columns
+
+    @property
+    def model(self) -> Model:
+        return self.fitted.model
+
+    def score(self, rows: Rows, x: ModelMatrix) -> tuple[Array, Array | float]:
+        """Return each row's score and information at weight 1."""
+        if self.first_stage_residual is None:
+            return self.fitted.score(rows, x)
+        return x.dot(self.first_stage_residual), 1.0
+
+    def residual_form(self, unit: Array | float = 1.0) -> LinearForm:
+        """Return the least-squares residual over `unit`, for a database to compute."""
+        model = self.model
+        weights = np.zeros((len(model), len(model.columns)))
+        if self.first_stage_residual is None:
+            weights[:, : model.coef.shape[1]], weights[:, -1] = -model.coef, 1
         else:
-            meat = heteroskedastic_meat(scan, model, equation, plan, result.needed_exact_sums)[0]
-        meat = np.nan_to_num(meat / sigma[:, None, None] ** 2, posinf=0, neginf=0)
-        statistic = wald(stages.stage_coef[:, column] / sigma[:, None], *signed_factor(meat), tested) / tested.sum(
-            axis=1
-        )
-        # An instrument that the clusters determine leaves no variance to test it with.
-        smallest = np.linalg.eigvalsh(meat + np.eye(tested.shape[1]) * ~tested[:, None, :])[:, 0]
-        statistic = np.where(sigma == 0, np.inf, np.where(smallest < VANISHING**2, np.nan, statistic))
-        least = np.where(np.isnan(sigma), least, np.minimum(least, statistic))
-    return np.where(model.fitted, least, np.nan)
+            weights[:, :-1] = self.first_stage_residual
+        return LinearForm(model.columns, model.center, (weights.T / unit).T)
 
 
-@np.errstate(all="ignore")
-def with_robust_errors(scan: Scan, model: Model, result: Solved, plan: InDatabase | None = None) -> Model:
-    """Replace the model's classical covariance, and the tests that follow from it."""
-    if not model.coef.shape[1]:
-        return model
-    basis = model.bread if result.estimates.score_basis is None else result.estimates.score_basis
-    equation, unknown = Equation(basis, model.sigma, model.figures["df_resid"]), None
-    if model.design.clusters:
-        meat, clusters = clustered_meat(scan, model, equation, plan)
-        df_test = np.where(np.isinf(model.figures["df_test"]), np.inf, clusters - 1)
-        model = model.with_figures(n_clusters=clusters, df_test=df_test)
-    else:
-        meat, unknown = heteroskedastic_meat(scan, model, equation, plan, result.needed_exact_sums)
-    if model.design.has_instruments:
-        statistic = _first_stage_f(scan, model, result, plan)
-        model = model.with_figures(first_stage_f=statistic, first_stage_is_robust=np.ones(len(model)))
-    defined = np.isfinite(meat).all(axis=(1, 2)) & (model.figures["df_resid"] > 0)
-    # With no more clusters than parameters that set them apart, every cluster's scores sum to zero.
-    defined &= ~(np.abs(meat).max(axis=(1, 2)) < (VANISHING * model.sigma) ** 2)
-    half, signs = signed_factor(np.where(defined[:, None, None], meat, 0))
-    root = model.bread @ half
-    if (indefinite := (signs < 0).any(axis=1)).any():
-        root[indefinite] = model.uncentred(clip_eigenvalues(model.uncentred(root), signs), -1)[indefinite]
-    root[~defined] = np.nan
-    model = replace(model, root=root, signs=np.abs(signs), unknown=None if unknown is None else model.bread @ unknown)
-    return model.with_figures(f_statistic=wald_f(model), repaired=indefinite.astype(float))
+@dataclass(frozen=True)
+class Meat:
+    matrix: Array  # (groups, k, k), in the equation's basis
+    unknown: Array | None = None  # orthonormal directions in which the rows say nothing of it
+    n_clusters: Array | None = None
+
+
+class Sandwich(Covariance):
+    """V = B M B, with the bread B = (X'WX)^-1 (Zeileis 2006). A subclass gives the meat M."""
+
+    @abstractmethod
+    def meat(self, executor: Executor, equation: Equation) -> Meat: ...
+
+    @np.errstate(all="ignore")
+    def compute(self, executor: Executor, estimate: Estimate) -> Model:
+        model, stage, executor = estimate.model, estimate.first_stage, estimate.on_its_rows(executor)
+        if not model.coef.shape[1]:
+            return replace(model, vcov=replace(model.vcov, estimator=self.name))
+        basis = model.xtx_inv_factor if stage is None else stage.score_basis
+        fitted = FittedValues(model, with_instruments=True)
+        equation = Equation(fitted, basis, model.sigma, model.statistics.df_resid, estimate.needs_exact_sums)
+        meat = self.meat(executor, equation)
+        model = replace(model, vcov=self._assemble(model, meat))
+        if meat.n_clusters is not None:
+            df_test = np.where(np.isinf(model.statistics.df_test), np.inf, meat.n_clusters - 1)
+            model = model.with_statistics(n_clusters=meat.n_clusters, df_test=df_test)
+        if stage is not None:
+            model = model.with_statistics(first_stage_f=self._first_stage_f(executor, equation, stage))
+        return with_wald_f(model)
+
+    def _assemble(self, model: Model, meat: Meat) -> CovarianceMatrix:
+        is_defined = np.isfinite(meat.matrix).all(axis=(1, 2)) & (model.statistics.df_resid > 0)
+        # With no more clusters than parameters that set them apart, every cluster's scores sum to zero.
+        is_defined &= ~(np.abs(meat.matrix).max(axis=(1, 2)) < (VANISHING * model.sigma) ** 2)
+        half, signs = signed_factor(np.where(is_defined[:, None, None], meat.matrix, 0))
+        factor = model.xtx_inv_factor @ half
+        if (is_indefinite := np.asarray((signs < 0).any(axis=1))).any():
+            factor[is_indefinite] = model.uncentre(clip_eigenvalues(model.uncentre(factor), signs), -1)[is_indefinite]
+        factor[~is_defined] = np.nan
+        unknown = None if meat.unknown is None else model.xtx_inv_factor @ meat.unknown
+        return CovarianceMatrix(self.name, factor, np.abs(signs), is_indefinite, unknown, model.design.has_instruments)
+
+    def _first_stage_f(self, executor: Executor, own: Equation, stage: FirstStage) -> Array:
+        """Return the least, over the endogenous columns, of the Wald F that the excluded instruments add nothing."""
+        model, basis = own.model, stage.instrument_basis
+        tested = np.asarray(basis.any(axis=1))
+        df_resid = own.df_resid + model.kept.sum(axis=1) - stage.rank
+        least = np.full(len(model), np.inf)
+        for column in np.flatnonzero(~np.isnan(stage.ss_error).all(axis=0)):
+            sigma, residual = np.sqrt(stage.ss_error[:, column] / df_resid), stage.residuals[:, :, column]
+            equation = replace(own, basis=basis, sigma=sigma, df_resid=df_resid, first_stage_residual=residual)
+            meat = np.nan_to_num(self.meat(executor, equation).matrix / sigma[:, None, None] ** 2, posinf=0, neginf=0)
+            statistic = wald(stage.coef[:, column] / sigma[:, None], *signed_factor(meat), tested) / tested.sum(axis=1)
+            # An instrument that the clusters determine leaves no variance to test it with.
+            smallest = np.linalg.eigvalsh(meat + np.eye(tested.shape[1]) * ~tested[:, None, :])[:, 0]
+            statistic = np.select([sigma == 0, smallest < VANISHING**2], [np.inf, np.nan], statistic)
+            least = np.where(np.isnan(sigma), least, np.minimum(least, statistic))
+        return np.where(model.fitted, least, np.nan)

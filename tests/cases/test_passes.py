@@ -136,10 +136,10 @@ def test_a_file_that_is_replaced_between_passes(tmp_path, rows):
 
 def test_a_file_that_is_replaced_between_queries(tmp_path, monkeypatch):
     FRAME.to_parquet(path := tmp_path / "t.parquet")
-    from streamreg.execution.in_database import InDatabase
+    from streamreg.execution.in_database import SqlExecutor
 
-    original = InDatabase.moments
-    monkeypatch.setattr(InDatabase, "moments", lambda *given: (original(*given), shuffled(1).to_parquet(path))[0])
+    original = SqlExecutor.moments
+    monkeypatch.setattr(SqlExecutor, "moments", lambda *given: (original(*given), shuffled(1).to_parquet(path))[0])
     with pytest.raises(sr.SourceError, match="changed"):
         sr.fit("y ~ x", path, vcov="HC1", strategy="sql")
 
