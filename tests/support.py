@@ -122,6 +122,16 @@ def sample(n=600, seed=0):
     return frame
 
 
+def assert_base(fit):
+    """The fit of `y ~ x` to BASE."""
+    assert list(fit.coef.values()) == pytest.approx([0.5, 1.4])
+    assert list(fit.se.values()) == pytest.approx([0.387298, 0.141421], abs=1e-6)
+    assert (fit.n, fit.df_resid) == (4, 2)
+    assert [fit.sigma, fit.ss_regression, fit.ss_error, fit.ss_total, fit.r2] == pytest.approx(
+        [0.1**0.5, 9.8, 0.2, 10, 0.98]
+    )
+
+
 def assert_fits_agree(fit, other, tolerance=1e-9):
     """Relative to the larger of the estimate and its standard error. Grouped fits too."""
     left, right = fit.tidy().to_pandas(), other.tidy().to_pandas()

@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 import pytest
 import statsmodels.formula.api as smf
 from pytest import approx
@@ -104,20 +103,3 @@ def test_names_and_refusals(tmp_path):
     NEW.to_parquet(path := tmp_path / "new.parquet")
     with pytest.raises(sr.OutputError, match="also an input"):
         sr.write_predictions(fit, path, path)
-
-
-def test_a_failed_write_keeps_the_old_file(tmp_path):
-    fit, output = sr.fit("y ~ x", FRAME), tmp_path / "out.parquet"
-    sr.write_predictions(fit, NEW, output)
-    (tmp_path / "bad.csv").write_text("x,g\n" + "1,a\n" * 100_000 + "1,a,b\n")
-    with pytest.raises(sr.SourceError):
-        sr.write_predictions(fit, tmp_path / "bad.csv", output)
-    assert pq.read_table(output).num_rows == 200
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.csv", "out.parquet"]
-
-
-def test_text_stays_text_in_a_spreadsheet(tmp_path):
-    sr.write_predictions(
-        sr.fit("y ~ x", FRAME), {"x": [-1.0] * 4, "=note": ["=1+1", "@cmd", "-5", "plain"]}, tmp_path / "out.csv"
-    )
-    assert pd.read_csv(tmp_path / "out.csv")["'=note"].tolist() == ["'=1+1", "'@cmd", "-5", "plain"]

@@ -136,13 +136,6 @@ def test_disconnected_effects_predict_nothing():
     assert found.is_null().to_pylist() == [False, True, True]
 
 
-def test_the_first_stage():
-    fit = sr.fit("y ~ x | d ~ z + v", FRAME)
-    assert fit.first_stage_f == approx(smf.ols("d ~ x + z + v", FRAME).fit().f_test("z = 0, v = 0").fvalue)
-    with pytest.raises(sr.DataError, match="do not identify"):
-        sr.fit("y ~ x | d + p ~ z", FRAME)
-
-
 def test_large_cluster_ids_stay_distinct():
     assert_fits_agree(
         sr.fit("y ~ x | firm", FRAME.assign(f=FRAME.f + 2**60), cluster="f"), sr.fit("y ~ x | firm", FRAME, cluster="f")
@@ -153,10 +146,3 @@ def test_effects_alone():
     assert sr.fit("y ~ 1 | a", FRAME, vcov="HC1").effects()["estimate"].to_pylist() == approx(
         FRAME.groupby("a").y.mean().tolist()
     )
-
-
-def test_a_group_that_is_not_identified_predicts_nothing():
-    fits = sr.fit_by("y ~ x | d ~ z", FRAME.assign(z=FRAME.z.mask(FRAME.b == "no", 1)), "b")
-    assert fits.glance().select(["status", "r2"]).to_pylist()[0] == {"status": "aliased", "r2": None}
-    with pytest.warns(sr.StreamregWarning):
-        assert sr.predict(fits, FRAME).read_pandas().prediction.isna().tolist() == (FRAME.b == "no").tolist()

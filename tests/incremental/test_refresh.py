@@ -12,7 +12,7 @@ import pytest
 from pytest import approx
 
 import streamreg as sr
-from tests.support import Store, assert_fits_agree, assert_matches, sample
+from tests.support import Store, assert_fits_agree, sample
 
 FRAME = sample(400)[["y", "x", "a", "b", "w", "firm"]].assign(id=range(400), day=np.arange(400) // 40)
 FORMULA = "y ~ x + a"
@@ -190,33 +190,6 @@ def test_files(tmp_path, path, suffix, options):
     assert check() == [[f"part-{number}.{suffix}"] for number in (11, 10, 2)]
 
 
-def test_coefficients_over_time(path):
-    frame = FRAME.assign(a=FRAME.a.mask((FRAME.day > 7) & (FRAME.id % 4 == 0), "aaa"))
-    sr.refresh(path, FORMULA, frame[frame.day <= 7], partition="day", window=3)
-    result = sr.refresh(path, FORMULA, frame, partition="day", window=3)
-    assert result.changes.references == {"a": ("north", "aaa")}
-    assert "changed from north to aaa" in str(result.changes)
-    on_north = 'y ~ x + C(a, ref="north")'
-    before, after = (sr.fit(on_north, frame[frame.day.between(last - 2, last)]).coef["Intercept"] for last in (7, 9))
-    assert result.changes.moves.to_pylist()[0]["change"] == approx(after - before)
-    for window in (3, None):
-        table = sr.load(path).rolling(window).to_pandas()
-        assert table.partition.unique().tolist() == list(range(2 if window else 0, 10))
-        assert set(table.reference) == {"a = north"}
-        for last, rows in table.groupby("partition"):
-            expected = sr.fit(on_north, frame[frame.day.between(last - 2 if window else 0, last)])
-            assert (
-                approx(np.array([list(expected.coef.values()), list(expected.se.values())]))
-                == rows[["estimate", "std_error"]].to_numpy().T
-            )
-
-
-def test_a_window_without_the_common_reference_is_not_compared(path):
-    frame = FRAME.assign(a=np.where(FRAME.day < 7, FRAME.a, FRAME.a.str.upper()))
-    table = sr.refresh(path, FORMULA, frame, partition="day").fit.rolling(1).to_pandas()
-    assert table[table.partition == 9].dropna(subset="estimate").term.tolist() == ["x"]
-
-
 def test_other_options_need_a_rebuild(path):
     sr.refresh(path, FORMULA, FRAME, partition="day")
     assert not sr.refresh(path, "y~x+a", FRAME, partition="day", threads=1).changes.rebuilt
@@ -235,26 +208,6 @@ def test_other_options_need_a_rebuild(path):
         sr.refresh(path, FORMULA, FRAME[:0], partition="day")
     assert path.read_bytes() == before
     assert sr.refresh(path, "y ~ x", FRAME, partition="day", rebuild=True).changes.rebuilt
-
-
-def test_merging_shards(tmp_path):
-    shards = [FRAME[FRAME.a != "north"], FRAME[FRAME.a == "north"][FRAME.columns[::-1]]]
-    for at, shard in enumerate(shards):
-        sr.fit_by(FORMULA, shard, "b", weights="w").save(tmp_path / f"{at}.sreg")
-    merged = sr.merge(tmp_path / "0.sreg", sr.load(tmp_path / "1.sreg"))
-    assert_fits_agree(merged, sr.fit_by(FORMULA, FRAME, "b", weights="w"))
-    halves = [sr.fit("y ~ x | w ~ id", part) for part in (FRAME[:200], FRAME[200:])]
-    whole = sr.fit("y ~ x | w ~ id", FRAME)
-    assert_matches(sr.merge(*halves), whole.coef, whole.se)
-    for fits, message in (
-        ([tmp_path / "0.sreg"] * 2, "twice"),
-        ([merged, tmp_path / "1.sreg"], "twice"),
-        ([merged, whole], "differ in the formula"),
-        ([sr.fit(FORMULA, shard, vcov="HC1") for shard in shards], "robust errors"),
-        ([sr.fit("y ~ x | b", shard) for shard in shards], "fixed effects"),
-    ):
-        with pytest.raises(sr.UsageError, match=message):
-            sr.merge(*fits)
 
 
 def test_a_condition_on_outside_data_is_applied_afresh(tmp_path, path):

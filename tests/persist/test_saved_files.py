@@ -20,7 +20,7 @@ from streamreg.persist.stores import open_store
 from tests.support import BASE, sample
 
 FRAME = sample(200)
-SAMPLES = Path(__file__).parent / "samples"
+SAMPLES = Path(__file__).parents[1] / "samples"
 MODELS = {
     "plain": lambda: sr.fit("y ~ x * a + year + I(2 * x)", FRAME, weights="w"),
     "grouped": lambda: sr.fit_by("log(p) ~ x + b | year + f", FRAME, "a", cluster="firm", smearing=True),
@@ -142,7 +142,7 @@ def test_a_full_disk_keeps_the_old_model(path):
 
 def test_two_hundred_kills_of_two_runs_at_once_lose_nothing(path):
     done = subprocess.run(
-        [sys.executable, "-m", "tests.kill_loop", path],
+        [sys.executable, "-m", "tests.persist.kill_loop", path],
         capture_output=True,
         text=True,
         check=True,

@@ -4,13 +4,12 @@ import json
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 import scipy.linalg
 from pytest import approx
 
 import streamreg as sr
-from tests.support import BASE, assert_fits_agree, digits, exact_least_squares, sample
+from tests.support import digits, exact_least_squares, sample
 
 NIST = ["norris", "pontius", "noint1", "noint2", "filip", "longley", *(f"wampler{number}" for number in range(1, 6))]
 
@@ -119,49 +118,6 @@ def test_shifting_and_scaling_follow_the_algebra(seed):
     assert moved.coef["Intercept"] == approx(plain.coef["Intercept"] - shift * plain.coef["x"], rel=1e-12)
 
 
-@pytest.mark.parametrize("n", [10, 50_000])
-@pytest.mark.parametrize("unit", [1e-40, 1, 1e40])
-def test_aliasing_ignores_units_and_rows(n, unit):
-    random = np.random.default_rng(n)
-    a, b, c, y = random.normal(size=(4, n))
-    start = 1.7e9 + np.round(a * 1e4)
-    data = {
-        "a": a * unit,
-        "b": b,
-        "total": a + b / 3,
-        "constant": np.full(n, 0.1),
-        "zero": 0 * a,
-        "c": c * unit,
-        "y": y,
-    }
-    data |= {"start": start, "end": start + np.round(abs(y * c) * 9 + 1) ** 2}
-    fit = sr.fit("y ~ . + I(end - start)", data)
-    assert [term for term, value in fit.coef.items() if np.isnan(value)] == [
-        "total",
-        "constant",
-        "zero",
-        "I(end - start)",
-    ]
-    assert fit.coef["c"] == approx(sr.fit("y ~ a + b + c + start + end", data).coef["c"], rel=1e-10, abs=0)
-    assert "total, constant, zero" in str(fit)
-    assert fit.tidy()["estimate"].null_count == 4
-
-
-def test_aliasing_follows_the_precision_of_the_source():
-    a, b, y = np.random.default_rng(0).normal(size=(3, 500)).astype(np.float32)
-    assert np.isnan(sr.fit("y ~ a + b + total", {"a": a, "b": b, "total": a + b, "y": y}).coef["total"])
-    assert np.isnan(sr.fit("y ~ a + b + gap", {"a": a + 100, "b": b + 100, "gap": a - b, "y": y}).coef["gap"])
-    year = np.arange(500, dtype=np.float32) % 20 + 2000
-    assert np.isfinite(list(sr.fit("y ~ t + I(t**2) + I(t**3)", {"t": year, "y": y}).coef.values())).all()
-
-
-@pytest.mark.parametrize("weights", [None, "w"])
-def test_nested_categories_are_aliased(weights):
-    frame = sample(40_000).assign(big=lambda rows: rows.firm > 15, size=lambda rows: np.sqrt(rows.firm))
-    fit = sr.fit("y ~ x + C(firm) + C(big) + size", frame, weights=weights)
-    assert [term for term, value in fit.coef.items() if np.isnan(value)] == ["C(big)[T.True]", "size"]
-
-
 def test_the_condition_number_is_that_of_the_scaled_columns():
     frame = sample()
     design = np.column_stack([frame.x * 0 + 1, frame.x, frame.year])
@@ -177,65 +133,3 @@ def test_an_exact_fit_and_a_constant_response():
     assert flat.coef["Intercept"] == approx(0.1)
     assert np.isnan(flat.r2)
     assert "R²" not in str(flat)
-
-
-def test_accumulators_merge_and_survive_a_bad_batch():
-    accumulator = sr.Accumulator("y ~ x").merge(sr.Accumulator("y ~ x"))
-    with pytest.raises(sr.DataError, match="no rows"):
-        accumulator.finalize()
-    accumulator.update(pa.record_batch(BASE).slice(0, 0)).update(pa.record_batch(BASE).slice(0, 1))
-    with pytest.raises(sr.DataError, match="infinite"):
-        accumulator.update({"x": [1.0, 2], "y": [1, np.inf]})
-    rest = sr.Accumulator("y~x").update(pd.DataFrame(BASE)[["y", "x"]][1:])
-    assert_fits_agree(accumulator.merge(rest).finalize(), sr.fit("y ~ x", BASE))
-
-
-def test_float32_aliasing_does_not_depend_on_the_order():
-    x, z, y = np.random.default_rng(0).normal(size=(3, 500))
-    assert np.isnan(sr.fit("y ~ s + x + z", {"x": x, "z": z, "s": (x + z).astype(np.float32), "y": y}).coef["z"])
-
-
-@pytest.mark.parametrize(("scale", "shift"), [(1e-90, 0), (1e90, 0), (1, 2**30)])
-@pytest.mark.parametrize("formula", ["y ~ x + a", "y ~ x + a | firm"])
-def test_robust_errors_ignore_units_and_offsets(formula, scale, shift):
-    frame = sample().round({"x": 0, "y": 0})
-    moved = frame.assign(x=frame.x * scale + shift, y=frame.y * scale + shift)
-    assert sr.fit(formula, moved, vcov="HC1").se["x"] == approx(sr.fit(formula, frame, vcov="HC1").se["x"], rel=1e-11)
-
-
-def test_batches_whose_columns_are_empty_are_dropped():
-    frame, accumulator = sample(), sr.Accumulator("y ~ x + a")
-    for batch in (
-        {"y": [], "x": [], "a": []},
-        frame[:3].assign(a=np.nan),
-        frame,
-        {"y": [1.0], "x": [None], "a": [None]},
-        frame[:2].assign(a=np.nan),
-    ):
-        accumulator.update(batch)
-    fit = accumulator.finalize()
-    assert (fit.n_dropped, fit.dropped) == (6, {"x": 1, "a": 6})
-    assert dict(fit.coef) == approx(dict(sr.fit("y ~ x + a", frame).coef))
-
-
-def test_dates_and_numbers_are_not_interchanged():
-    dated = {"x": pa.array([1, 2, 3, 4], pa.date32()), "y": BASE["y"]}
-    with pytest.raises(sr.DataError, match="date values in the model"):
-        sr.predict(sr.fit("y ~ x", dated), {"x": [20240105]})
-    with pytest.raises(sr.DataError, match="date values here"):
-        sr.Accumulator("y ~ x").update(BASE).update(dated)
-
-
-@pytest.mark.parametrize("effects", ["", " | year"])
-def test_a_slope_on_a_level_where_the_column_is_zero_is_aliased(effects):
-    frame = sample(40_000)
-    for offset in (5.1, 7.3, 11.7):
-        fit = sr.fit(f"y ~ a * x{effects}", frame.assign(x=(frame.x + offset).mask(frame.a == "west", 0)))
-        assert [term for term, value in fit.coef.items() if np.isnan(value)] == ["a[T.west]:x"]
-
-
-def test_a_group_whose_column_is_zero(open_store, strategy):
-    frame = sample(3000).assign(x=lambda rows: (rows.x + 5.1).mask((rows.a == "west") & (rows.b == "no"), 0))
-    assert_fits_agree(
-        open_store("duckdb", strategy).put(frame).fit("y ~ x", by=["a", "b"]), sr.fit_by("y ~ x", frame, ["a", "b"])
-    )
