@@ -4,10 +4,13 @@ BIN := $(VENV)/bin
 # Spark is a large download, and of no use without Java.
 TEST_EXTRAS := test$(if $(shell command -v java),$(shell echo ,spark))
 
-.PHONY: demo test lint bench
+.PHONY: demo quick test lint bench
 
 demo: $(VENV)/.base
 	@$(BIN)/streamreg demo
+
+quick: $(VENV)/.test
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and not server' $(ARGS)
 
 test: $(VENV)/.test
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)

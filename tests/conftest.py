@@ -1,5 +1,10 @@
+import inspect
 import os
+import re
+import shutil
+import subprocess
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -7,6 +12,56 @@ import pytest
 from streamreg.cli.main import run
 from tests import servers
 from tests.support import DATABASES, SERVERS, SOURCES, Store, skip_or_fail
+
+SERVER_FIXTURES = {*(f"{kind}_server" for kind in SERVERS), "own_mariadb_server", "new_database", "spark", "chromium"}
+SERVER_PROGRAMS = {"initdb", "postgres", "mariadb-install-db", "mariadbd", "mysqld", "spark-submit", "java", "chromium"}
+
+
+def _words(item):
+    """The texts among a test's parameters."""
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    parts = [part for value in values for part in (value if isinstance(value, tuple) else [value])]
+    return {part for part in parts if isinstance(part, str)}
+
+
+@cache
+def _opened_by_name(function):
+    return set(re.findall(r'open_store\(\s*"(\w+)"', inspect.getsource(function)))
+
+
+def _uses_a_server(item):
+    if SERVER_FIXTURES & set(item.fixturenames):
+        return True
+    if "open_store" not in item.fixturenames:
+        return False
+    return bool(set(SERVERS) & (_words(item) | _opened_by_name(item.function)))
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in filter(_uses_a_server, items):
+        item.add_marker(pytest.mark.server)
+
+
+def _require_server_marker(item, name):
+    if not item.get_closest_marker("server"):
+        pytest.fail(f"This test uses {name}, which `make quick` must not start. Add @pytest.mark.server.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A test that starts a server in a way that `_uses_a_server` cannot see fails until it is marked."""
+    start = subprocess.Popen.__init__
+
+    def checked(process, args, *more, **options):
+        program = os.path.basename(os.fsdecode(args[0] if isinstance(args, list | tuple) else args))
+        if program in SERVER_PROGRAMS:
+            _require_server_marker(item, program)
+        start(process, args, *more, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(subprocess.Popen, "__init__", checked)
+        return (yield)
 
 
 def _server(start):
@@ -34,9 +89,23 @@ def mysql_server():
 
 
 @pytest.fixture
+def own_mariadb_server():
+    """One that the test may kill."""
+    yield from _server(servers.mariadb)
+
+
+@pytest.fixture
+def chromium():
+    return shutil.which("chromium") or skip_or_fail("chromium is not installed")
+
+
+@pytest.fixture
 def open_store(request, tmp_path):
     def opened(kind, strategy="stream"):
-        url = request.getfixturevalue(f"{kind}_server").url if kind in SERVERS else None
+        url = None
+        if kind in SERVERS:
+            _require_server_marker(request.node, kind)  # an earlier test may have started it
+            url = request.getfixturevalue(f"{kind}_server").url
         store = Store(kind, strategy, tmp_path, url)
         request.addfinalizer(store.clear)
         return store

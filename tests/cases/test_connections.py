@@ -215,6 +215,7 @@ def test_users_sql_means_what_it_means_in_their_session(open_store, kind, strate
     connection.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["t.duckdb", "t.parquet"])
 def test_a_condition_on_a_file_uses_the_zone_of_duckdbs_client(tmp_path, name):
     with duckdb.connect(tmp_path / "t.duckdb") as connection:

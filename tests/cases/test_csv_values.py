@@ -30,6 +30,7 @@ def late(frame, rare):
     return pd.concat([frame[~rare].sample(LONG, replace=True, random_state=0), frame])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC])
 @pytest.mark.parametrize("is_late", [False, True])
 @pytest.mark.parametrize(
@@ -61,6 +62,7 @@ def test_version_numbers_are_no_dates(saved):
     assert list(sr.fit("y ~ v", path, date_format="%d.%m.%y").coef) == ["Intercept", "v"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spelling", ["%m/%d/%y", "%d-%b-%y", "%d.%m.%y"])
 @pytest.mark.parametrize("is_late", [False, True])
 def test_a_century_is_never_guessed(saved, spelling, is_late):

@@ -134,6 +134,7 @@ def test_mysql_keeps_a_columns_rules_and_a_views_security(open_store, kind):
     assert "SQL SECURITY INVOKER" in database.sql("SHOW CREATE VIEW shown").iloc[0, 1]
 
 
+@pytest.mark.slow
 def test_only_an_earlier_report_is_replaced(tmp_path):
     (path := tmp_path / "index.html").write_text("<!doctype html><title>Our team</title>")
     with pytest.raises(sr.OutputError, match="not an earlier report"):

@@ -70,6 +70,7 @@ def test_the_report_is_of_one_run():
     assert found.tests["statistic"].to_pylist() == approx(expected.tests["statistic"].to_pylist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rows",
     [{"query": "select * from raw qualify row_number() over (partition by id) = 1"}, {"table": "sampled"}],
@@ -150,6 +151,7 @@ def test_a_dataset_that_is_rewritten_between_passes(tmp_path):
         sr.fit("y ~ x", pyarrow.dataset.dataset(path), vcov="HC1", progress=lambda _: shuffled(1).to_parquet(path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"vcov": "HC1"}, {"cluster": "firm"}, {"by": "b"}], ids=str)
 @pytest.mark.parametrize("name", ["randomized", "current_price", "sample_limit"])
 def test_no_name_makes_a_condition_volatile(store, name, options):

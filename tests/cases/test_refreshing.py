@@ -59,6 +59,7 @@ def test_a_code_in_a_new_file_that_looks_like_one_in_an_old_file(tmp_path, refre
     assert dict(fit.coef) == approx({"C(code)[1.1]": 1.5, "C(code)[1.10]": 2.5, "C(code)[1.2]": 0.5})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
 def test_a_condition_that_reads_the_clock(tmp_path, refresh, suffix):
     now = pd.Timestamp.now("UTC")
@@ -77,6 +78,7 @@ def test_no_name_makes_a_refresh_read_everything(open_store, refresh, kind, name
     assert (first.fit.n, second.fit.n, second.changes.rows_read) == (*[(FRAME.f == 1).sum()] * 2, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["duckdb", "postgresql"])
 def test_a_query_that_chooses_among_duplicates(open_store, refresh, kind):
     """Each of two IDs has a row in every partition, so parts of separate runs would not have each once."""

@@ -154,6 +154,7 @@ def test_one_groups_fit_is_loaded_as_that(tmp_path):
     assert sr.load(tmp_path / "m.sreg").coef == fit.coef
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effects", ["worker + firm", "worker + firm + year"])
 def test_a_chain_of_workers_and_firms_with_uneven_weights(effects):
     random, worker = np.random.default_rng(0), np.arange(2000) // 4
@@ -166,6 +167,7 @@ def test_a_chain_of_workers_and_firms_with_uneven_weights(effects):
     assert sr.predict(fit, rows).read_pandas().prediction.tolist() == approx(oracle.fittedvalues.tolist(), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_long_chain_with_years():
     random, worker = np.random.default_rng(0), np.arange(80_000) // 4
     rows = {"worker": worker, "firm": worker + np.arange(80_000) % 2, "year": random.integers(0, 5, 80_000)}

@@ -171,6 +171,7 @@ def test_a_mistake_gets_one_message(ok, command, arguments, status, message):
     assert len(pd.read_csv("t.csv")) == 600
 
 
+@pytest.mark.slow
 def test_help_loads_no_library():
     script = (
         "import sys; from streamreg.cli.arguments import build_parser; import streamreg.cli.main; build_parser(); "
@@ -181,6 +182,7 @@ def test_help_loads_no_library():
     )
 
 
+@pytest.mark.slow
 def test_progress_and_ctrl_c_on_a_terminal(tmp_path):
     with duckdb.connect(tmp_path / "t.duckdb") as connection:
         connection.execute("CREATE VIEW t AS SELECT i % 7 AS x, i % 5 AS y FROM range(100000000000) t(i)")

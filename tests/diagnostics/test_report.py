@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 from html.parser import HTMLParser
 
@@ -11,7 +10,7 @@ from statsmodels.stats.diagnostic import het_breuschpagan
 from statsmodels.stats.stattools import jarque_bera
 
 import streamreg as sr
-from tests.support import sample, skip_or_fail
+from tests.support import sample
 
 FRAME = sample()
 
@@ -41,6 +40,7 @@ def test_the_plots_count_every_row():
     assert line.get_ydata() == approx(expected["upper"].to_numpy())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "expected"),
     [
@@ -74,9 +74,7 @@ class Tags(HTMLParser):
         self.text += data
 
 
-def test_in_a_browser_names_stay_text(command, tmp_path):
-    if not (browser := shutil.which("chromium")):
-        skip_or_fail("chromium is not installed")
+def test_in_a_browser_names_stay_text(chromium, command, tmp_path):
     name, level = '<script>document.title="x"</script>$\\a$', "<b onload=1>&amp;"
     frame = FRAME.rename(columns={"x": name}).replace({"west": level})
     frame.assign(y=frame.y.mask(frame.index < 7)).to_parquet("t.parquet")
@@ -94,7 +92,7 @@ def test_in_a_browser_names_stay_text(command, tmp_path):
     flags += [f"--user-data-dir={tmp_path}/profile", *["--no-sandbox"] * (os.geteuid() == 0)]
     page = Tags(
         subprocess.run(
-            [browser, *flags, "--dump-dom", (tmp_path / "r.html").as_uri()], capture_output=True, text=True, check=True
+            [chromium, *flags, "--dump-dom", (tmp_path / "r.html").as_uri()], capture_output=True, text=True, check=True
         ).stdout
     )
     assert name in page.text and "a[T.south]" in page.text and level in page.text

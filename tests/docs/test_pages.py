@@ -33,6 +33,7 @@ def blocks(page):
     return re.findall(r"^```(python|console|text)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::streamreg.StreamregWarning")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES + RELEASED_PROGRAMS if blocks(page)], ids=lambda page: str(page.relative_to(ROOT))

@@ -51,6 +51,7 @@ def _qr_digits(columns, y, coef, se):
     return digits(found, coef), digits(errors, se)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", ["nothing", "category", "huge category", "weights"])
 @pytest.mark.parametrize(
     "kind", ["timestamps", "polynomial", "near copy", "drift", "odd start", "outlier", "well conditioned"]
@@ -88,6 +89,7 @@ def test_each_of_many_groups_is_accurate():
         assert digits(fits[each].se.values(), se) > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_execution_does_not_change_the_answer(seed):
     random = np.random.default_rng(seed)

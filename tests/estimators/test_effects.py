@@ -76,6 +76,7 @@ def _chain():
     return sample(1200).assign(worker=link // 2, firm=(link + 1) // 2)
 
 
+@pytest.mark.slow
 def test_a_weakly_connected_panel(monkeypatch):
     monkeypatch.setattr(effect_scan, "EDGE_BYTES", 0)
     assert_equals_dummies(_chain(), ["worker", "firm"])

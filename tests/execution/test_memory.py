@@ -7,6 +7,7 @@ import duckdb
 import pytest
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("kind", ["view", "parquet"])
 def test_memory_does_not_grow_with_rows(tmp_path, kind):

@@ -55,6 +55,7 @@ def test_a_source_that_changes_between_passes_is_an_error(tmp_path):
         sr.fit("y ~ x", path, vcov="HC1", progress=change)
 
 
+@pytest.mark.slow
 def test_auto_groups_a_large_discrete_parquet_file(tmp_path):
     duckdb.sql(
         "COPY (SELECT i % 5 AS a, i % 7 AS b, i % 3 AS c, i % 997 AS y FROM range(5000000) t(i)) TO "

@@ -11,6 +11,7 @@ from tests.support import SERVERS, assert_fits_agree, sample
 FRAME = sample()
 
 
+@pytest.mark.slow
 def test_more_sums_than_a_select_list_holds(database):
     frame = pd.DataFrame(
         np.random.default_rng(0).normal(size=(300, 66)), columns=["y", *(f"x{at}" for at in range(65))]

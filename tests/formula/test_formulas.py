@@ -75,6 +75,7 @@ def test_a_bad_formula_is_explained(formula, message):
         sr.fit(formula, FRAME)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_any_text_gives_a_fit_or_a_refusal(seed):
     generator, frame = (

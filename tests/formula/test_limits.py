@@ -10,6 +10,7 @@ from pytest import approx
 import streamreg as sr
 
 
+@pytest.mark.slow
 def test_two_thousand_columns_work():
     level = np.arange(8000) % 2000
     y = np.random.default_rng(0).normal(size=8000)
@@ -17,6 +18,7 @@ def test_two_thousand_columns_work():
     assert list(sr.fit("y ~ C(g)", {"g": level, "y": y}).coef.values())[1:] == approx(means[1:] - means[0])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory with setrlimit")
 @pytest.mark.parametrize(
     ("formula", "message"),

@@ -40,6 +40,7 @@ def test_ids_above_2_to_the_53_stay_distinct(store):
     assert dict(fit.coef) == approx({"Intercept": 3.5, f"C(id)[T.{ids[1]}]": 1})
 
 
+@pytest.mark.slow
 def test_every_function_agrees_with_numpy(store):
     frame = sample(300)
     frame["t"] = [dt.datetime(2020, 1, 1) + dt.timedelta(hours=37 * at, seconds=at) for at in range(300)]

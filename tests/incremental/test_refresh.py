@@ -46,6 +46,7 @@ def _define_view(database, scale):
     database.sql("DROP VIEW IF EXISTS v", f"CREATE VIEW v AS SELECT y, {x} AS x, a, b, w, firm, day FROM t")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{}, {"weights": "w", "by": "b"}, {"cluster": "firm", "window": 6}, {"where": "firm >= (SELECT * FROM cutoff)"}],
@@ -74,6 +75,7 @@ def test_a_random_history(database, path, table, options):
         database.sql(f"UPDATE cutoff SET firm = {generator.randrange(8)}")
 
 
+@pytest.mark.slow
 def test_a_random_history_under_lookback(database, path, tmp_path):
     """Days arrive out of order, some far ahead, and no stored day changes. Now and then the source is another."""
     generator, days = random.Random(0), [*range(12), 900, 90_000]
@@ -87,6 +89,7 @@ def test_a_random_history_under_lookback(database, path, tmp_path):
         assert_fits_agree(result.fit, sr.fit(FORMULA, rows))
 
 
+@pytest.mark.slow
 def test_a_random_history_of_csv_files(path, tmp_path):
     """One file settles the order of day and month for all, and the condition reads a file outside the set."""
     generator, where = random.Random(0), f"firm >= (FROM '{tmp_path}/cutoff.csv')"

@@ -91,6 +91,7 @@ def _slots(node):
             yield from _slots(node[key])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::streamreg.StreamregWarning")
 def test_a_valid_envelope_around_nonsense_is_refused_or_works(path):
     sr.refresh(path, "y ~ x + b | f", FRAME, partition="year", by="a")
@@ -140,6 +141,7 @@ def test_a_full_disk_keeps_the_old_model(path):
     assert (sr.load(path).n, os.listdir(path.parent)) == (100, ["m.sreg"])
 
 
+@pytest.mark.slow
 def test_two_hundred_kills_of_two_runs_at_once_lose_nothing(path):
     done = subprocess.run(
         [sys.executable, "-m", "tests.persist.kill_loop", path],

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::streamreg.StreamregWarning")
 FRAME, NEW = sample(), sample(200, seed=1)
 
 
+@pytest.mark.slow
 def test_a_failed_write_keeps_the_old_file(tmp_path):
     fit, output = sr.fit("y ~ x", FRAME), tmp_path / "out.parquet"
     sr.write_predictions(fit, NEW, output)

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 import streamreg as sr
 from streamreg.execution import in_database
 from tests import servers
-from tests.support import BASE, SERVERS, assert_fits_agree, sample, skip_or_fail
+from tests.support import BASE, SERVERS, assert_fits_agree, sample
 
 FRAME = sample()
 
@@ -100,18 +100,12 @@ def test_a_killed_connection_is_an_error(open_store, route):
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_a_killed_server_is_an_error():
-    try:
-        with servers.mariadb() as server, pytest.raises(sr.SourceError, match="Cannot read"):
-            sr.fit(
-                "y ~ x",
-                server.url,
-                query=ENDLESS["mariadb"],
-                strategy="stream",
-                progress=lambda _: os.kill(server.process.pid, signal.SIGKILL),
-            )
-    except servers.NotInstalledError as error:
-        skip_or_fail(str(error))
+def test_a_killed_server_is_an_error(own_mariadb_server):
+    def kill(_):
+        os.kill(own_mariadb_server.process.pid, signal.SIGKILL)
+
+    with pytest.raises(sr.SourceError, match="Cannot read"):
+        sr.fit("y ~ x", own_mariadb_server.url, query=ENDLESS["mariadb"], strategy="stream", progress=kill)
 
 
 @pytest.mark.parametrize("kind", ["postgresql", "mariadb"])

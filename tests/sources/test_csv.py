@@ -82,6 +82,7 @@ def test_decimal_commas(saved):
     assert sr.fit("y ~ 1", saved("y\n1,5\n2,5\n")).coef["Intercept"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("late", ["1.7", " 1.7", "17e-1"])
 def test_a_late_fraction_is_not_rounded(saved, late):
     path = saved(f"y,x\n{LONG}1,{late}\n2,NA\n")
@@ -91,6 +92,7 @@ def test_a_late_fraction_is_not_rounded(saved, late):
         assert sr.predict(sr.fit("y ~ x", path), path).read_all()["x"][-2].as_py() == 1.7
 
 
+@pytest.mark.slow
 def test_late_text(saved):
     path = saved(f"y,x\n{LONG}1,12abc\n")
     with pytest.raises(sr.DataError, match="'12abc'"):
@@ -98,6 +100,7 @@ def test_late_text(saved):
     assert "C(x)[T.12abc]" in sr.fit("y ~ C(x)", path).coef
 
 
+@pytest.mark.slow
 def test_a_column_that_starts_empty(saved):
     assert sr.fit("y ~ x", saved("y,x\n" + "1,\n" * 100_000 + LONG)).n == 70_000
 
@@ -108,6 +111,7 @@ def test_codes_keep_their_zeros(saved):
     assert sr.fit("y ~ zip", path).stats.xtx[0, 1] == 36
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "formula", "option", "settled", "n"),
     [
@@ -126,6 +130,7 @@ def test_an_ambiguous_file_names_the_option(saved, content, formula, option, set
     assert sr.fit(formula, saved(content), **{option: settled}).n == n
 
 
+@pytest.mark.slow
 def test_a_late_date_settles_the_order(saved):
     fit = sr.fit("y ~ month(d)", saved("y,d\n" + "1,01/02/2024\n" * 30_000 + "2,03/25/2024\n"))
     assert fit.stats.xtx[0, 1] == 30_003
@@ -162,6 +167,7 @@ def test_a_stray_quote_swallows_no_rows(saved):
     assert sr.fit("y ~ x", saved('y,x,note\n1,1,"a, b\nc, d, e"\n2,3,f\n4,4,g\n')).n == 3
 
 
+@pytest.mark.slow
 def test_a_decimal_mark_is_never_guessed(saved, tmp_path):
     late = "y;x\n" + LONG.replace(",", ";") * 2
     with pytest.raises(sr.DataError, match=r"'1,125'.*two ways"):

@@ -29,6 +29,7 @@ def test_a_duckdb_connection_is_left_as_it_was(strategy):
     assert sorted(connection.execute(state).fetchall()) == sorted(before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["t.duckdb", "t.db"])
 def test_a_duckdb_file_that_is_open_keeps_its_lock(open_store, tmp_path, name):
     os.rename(open_store("duckdb").put(FRAME).location, path := str(tmp_path / name))
@@ -41,6 +42,7 @@ def test_a_duckdb_file_that_is_open_keeps_its_lock(open_store, tmp_path, name):
         )
 
 
+@pytest.mark.slow
 def test_a_duckdb_query_gets_the_memory_that_it_needs(open_store):
     query = (
         "SELECT len(list(i)) + g AS y, g % 7 AS x FROM (SELECT i, i % 1000 AS g FROM range(20000000) t(i)) GROUP BY g"
@@ -48,6 +50,7 @@ def test_a_duckdb_query_gets_the_memory_that_it_needs(open_store):
     assert sr.fit("y ~ x", open_store("duckdb").put(BASE).location, query=query).n == 1000
 
 
+@pytest.mark.slow
 def test_a_large_duckdb_table_is_split_among_cursors(open_store):
     database = open_store("duckdb")
     database.sql(

@@ -28,6 +28,7 @@ def test_where_treats_nan_in_pandas_as_null():
     assert sr.fit("y ~ x", FRAME.assign(z=FRAME.z.mask(FRAME.f == 1).abs()), where="z >= 0").n == (FRAME.f != 1).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["id >= 70000", "id % 10 > 0", "id < 5 OR id % 1000 = 0"])
 def test_where_keeps_in_step_with_the_rows(tmp_path, monkeypatch, where):
     monkeypatch.setattr("streamreg.sources.filtered._TESTED_VALUES", 9000)
