@@ -37,8 +37,15 @@ def _uses_a_server(item):
     return bool(set(SERVERS) & (_words(item) | _opened_by_name(item.function)))
 
 
+def _is_float64_in_a_database(item):
+    """Files and frames cover the float64 path, and sums in SQL do not take it."""
+    return "summation" in item.fixturenames and "float64" in _words(item) and bool(_words(item) & {*DATABASES, "sql"})
+
+
 @pytest.hookimpl(tryfirst=True)  # before -m selects
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    config.hook.pytest_deselected(items=list(filter(_is_float64_in_a_database, items)))
+    items[:] = [item for item in items if not _is_float64_in_a_database(item)]
     for item in filter(_uses_a_server, items):
         item.add_marker(pytest.mark.server)
 
@@ -126,6 +133,15 @@ def database(request, open_store):
 
 @pytest.fixture(params=["stream", "sql"])
 def strategy(request):
+    return request.param
+
+
+@pytest.fixture(params=["exact", "float64"])
+def summation(request, monkeypatch):
+    """A small input is summed exactly. Under "float64" it takes the path of a large one."""
+    if request.param == "float64":
+        monkeypatch.setattr("streamreg.moments.accumulate._SMALL_INPUT", 0)
+        monkeypatch.setattr("streamreg.numerics.scatter._FEW_VALUES", 0)
     return request.param
 
 

@@ -21,6 +21,7 @@ def test_a_sum_of_keys_is_two_clusters(store, written):
 
 
 @pytest.mark.parametrize("written", ["firm:year", "firm^year", "firm#year"])
+@pytest.mark.usefixtures("summation")
 def test_a_pair_of_keys_is_one_cluster(store, written):
     oracle = smf.ols("y ~ x", FRAME).fit(cov_type="cluster", cov_kwds={"groups": FRAME.firm * 10_000 + FRAME.year})
     assert_matches(store.put(FRAME).fit("y ~ x", cluster=written), oracle.params, oracle.bse)
@@ -68,6 +69,7 @@ def test_a_partition_is_one_key(tmp_path):
 
 @pytest.mark.parametrize("rest", ["| state + q", "+ C(state) + C(q)"])
 @pytest.mark.parametrize("options", [{}, {"cluster": "state"}], ids=str)
+@pytest.mark.usefixtures("summation")
 def test_an_event_study_leaves_out_its_reference(rest, options):
     rows = pd.DataFrame({"state": np.arange(600) // 12, "q": 1 + np.arange(600) % 6, "y": FRAME.y})
     rows["treated"] = rows.state % 2
@@ -89,6 +91,7 @@ def test_an_unknown_reference_is_refused(formula):
 
 
 @pytest.mark.parametrize("terms", ["(x + z + a)^2", "(x + z + v)**3", "a/x", "(a + b)/x", "a/b/x", "x + a/(z + v)"])
+@pytest.mark.usefixtures("summation")
 def test_crossing_and_nesting(terms):
     oracle = smf.ols(f"y ~ {terms.replace('^', '**')}", FRAME).fit()
     assert_matches(sr.fit(f"y ~ {terms}", FRAME), oracle.params, oracle.bse)
@@ -116,6 +119,7 @@ def test_other_spellings_are_answered_with_ours(terms, advice):
 
 
 @pytest.mark.parametrize("written", ["w^2", "w - 0.5"])
+@pytest.mark.usefixtures("summation")
 def test_weights_take_any_expression(store, written):
     oracle = smf.wls("y ~ x", FRAME, weights=FRAME.eval(written.replace("^", "**"))).fit()
     assert_matches(store.put(FRAME).fit("y ~ x", weights=written), oracle.params, oracle.bse)
@@ -164,6 +168,7 @@ def test_a_password_in_the_wrong_place_is_not_echoed(command, address):
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
+@pytest.mark.usefixtures("summation")
 def test_the_advice_for_fixests_i_gives_its_model():
     with pytest.raises(sr.FormulaError, match=r"C\(g\):I\(x \* \(g != 3\)\)"):
         sr.fit("y ~ i(f, x, ref=3)", FRAME)

@@ -65,6 +65,7 @@ def test_a_large_correction_for_a_row_of_little_weight_is_refused():
     ],
     ids=["cluster", "HC1"],
 )
+@pytest.mark.usefixtures("summation")
 def test_the_first_stage_f_uses_the_fits_covariance(store, options, oracle):
     stages = [smf.wls(f"{column} ~ x + a + z + v + b", FRAME, weights=FRAME.w).fit(**oracle) for column in ("d", "p")]
     expected = [float(stage.f_test("z = 0, v = 0, b[T.yes] = 0").fvalue) for stage in stages]
@@ -81,6 +82,7 @@ def test_the_first_stage_f_with_effects_and_groups():
     assert "classical" not in str(fit)
 
 
+@pytest.mark.usefixtures("summation")
 def test_an_indefinite_covariance_with_positive_variances_is_repaired():
     random = np.random.default_rng(1)
     rows = pd.DataFrame(random.normal(size=(100, 4)), columns=list("yxzv")).assign(
@@ -156,6 +158,7 @@ def test_one_groups_fit_is_loaded_as_that(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("effects", ["worker + firm", "worker + firm + year"])
+@pytest.mark.usefixtures("summation")
 def test_a_chain_of_workers_and_firms_with_uneven_weights(effects):
     random, worker = np.random.default_rng(0), np.arange(2000) // 4
     rows = pd.DataFrame({"worker": worker, "firm": worker + np.arange(2000) % 2, "year": random.integers(0, 3, 2000)})

@@ -33,6 +33,7 @@ def as_sources(frame, folder):
 
 
 @pytest.mark.parametrize("unit", [1, 0.5, pd.Timedelta(days=1)], ids=str)
+@pytest.mark.usefixtures("summation")
 def test_bins_are_named_and_ordered_as_pandas_has_them(unit):
     frame = FRAME.assign(bin=pd.cut(FRAME.firm * unit, [edge * unit for edge in (-1, 2, 10, 20, 100)]))
     names, oracle = list(map(str, frame.bin.cat.categories)), smf.ols("y ~ x + bin", frame).fit()
@@ -64,6 +65,7 @@ def test_dates_among_datetimes_keep_the_times(step):
         assert_fits_agree(sr.fit("y ~ t", source), expected)
 
 
+@pytest.mark.usefixtures("summation")
 def test_a_declared_order_gives_the_reference_and_the_order(tmp_path):
     oracle = smf.ols("y ~ size + x", SIZED).fit()
     polars = pl.from_pandas(FRAME.assign(size=SIZED["size"].astype(str))).cast({"size": pl.Enum(SIZES)})
@@ -99,6 +101,7 @@ def test_an_enum_declares_an_order(open_store, kind, strategy, rows):
 
 
 @pytest.mark.parametrize("kind", [int, str])
+@pytest.mark.usefixtures("summation")
 def test_a_categorical_of_numbers_is_dummies(tmp_path, kind):
     frame = FRAME.assign(k=FRAME.year.astype(kind).astype("category"))
     oracle = smf.ols("y ~ k", frame).fit()
@@ -189,6 +192,7 @@ def test_two_unicode_spellings_of_one_level_are_refused(store, options):
 
 
 @pytest.mark.parametrize("words", [("No", "Yes"), ("n", "Y")])
+@pytest.mark.usefixtures("summation")
 def test_a_logit_of_yes_and_no(store, words):
     rows = FRAME.assign(bought=np.array(words)[FRAME.hit])
     fit = store.put(rows).fit("bought ~ x", family="binomial", strategy="auto")

@@ -15,6 +15,7 @@ from tests.support import sample
 FRAME = sample()
 
 
+@pytest.mark.usefixtures("summation")
 def test_figures_match_statsmodels(store):
     formula = "y ~ x + log(p) + a"
     oracle = smf.ols(formula.replace("log", "np.log"), FRAME).fit()

@@ -16,7 +16,10 @@ NIST = ["norris", "pontius", "noint1", "noint2", "filip", "longley", *(f"wampler
 
 @pytest.mark.parametrize("batch_rows", [1, 7, None])
 @pytest.mark.parametrize("name", NIST)
-def test_nist(reference, name, batch_rows):
+def test_nist(reference, name, batch_rows, summation, request):
+    if (name, summation) == ("longley", "float64"):
+        reason = "Longley's float64 sums are accepted, and give 11.8 digits where exact sums give 14.6"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     certified = json.loads((reference / "nist/certified.json").read_text())[name]
     ceiling = json.loads((reference / "nist/peers.json").read_text())[name]["ceiling"]
     path = reference / f"nist/{name}.csv"
@@ -27,6 +30,14 @@ def test_nist(reference, name, batch_rows):
         assert digits(fit.se.values(), certified["se"]) >= (
             9 if name in ("wampler1", "wampler2") else ceiling["se"] - 0.5
         )
+
+
+@pytest.mark.usefixtures("summation")
+def test_longley_is_within_the_documented_bound_of_plain_sums(reference):
+    certified = json.loads((reference / "nist/certified.json").read_text())["longley"]
+    fit = sr.fit(certified["formula"], reference / "nist/longley.csv")
+    assert list(fit.coef.values()) == approx(list(map(float, certified["coef"])), rel=2e-12, abs=0)
+    assert list(fit.se.values()) == approx(list(map(float, certified["se"])), rel=2e-12, abs=0)
 
 
 def _hard_columns(kind, random, n):
@@ -56,6 +67,7 @@ def _qr_digits(columns, y, coef, se):
 @pytest.mark.parametrize(
     "kind", ["timestamps", "polynomial", "near copy", "drift", "odd start", "outlier", "well conditioned"]
 )
+@pytest.mark.usefixtures("summation")
 def test_a_large_table_is_as_accurate_as_qr(kind, extra):
     random, n = np.random.default_rng(5), 60_000
     columns = _hard_columns(kind, random, n)
@@ -75,6 +87,7 @@ def test_a_large_table_is_as_accurate_as_qr(kind, extra):
     assert digits(fit.se.values(), se) >= min(qr[1], 12)
 
 
+@pytest.mark.usefixtures("summation")
 def test_each_of_many_groups_is_accurate():
     random, n = np.random.default_rng(2), 60_000
     group = random.integers(0, 3000, n)
@@ -91,6 +104,7 @@ def test_each_of_many_groups_is_accurate():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.usefixtures("summation")
 def test_execution_does_not_change_the_answer(seed):
     random = np.random.default_rng(seed)
     frame = sample(int(random.choice([200, 30_000])), seed)

@@ -27,6 +27,7 @@ def feols(formula, frame, errors="iid", **options):
 @pytest.mark.parametrize(
     "formula", ["y ~ x + a | firm", "y ~ x * z | firm + year", "y ~ x | d ~ z + v", "y ~ x | firm + year | d ~ z + v"]
 )
+@pytest.mark.usefixtures("summation")
 def test_against_pyfixest(formula, cluster, weights):
     ours = {} if cluster is None else {"vcov": "HC1"} if cluster == "hetero" else {"cluster": cluster.split("+")}
     fit = sr.fit(formula, FRAME, weights=weights, batch_rows=200, **ours)
@@ -62,6 +63,7 @@ def assert_equals_dummies(frame, effects, vcov="iid"):
     ],
     ids="+".join,
 )
+@pytest.mark.usefixtures("summation")
 def test_degrees_of_freedom_are_those_of_the_dummies(effects):
     frame = sample(2500).assign(
         region=lambda rows: rows.firm // 8, era=lambda rows: rows.year // 3, born=lambda rows: rows.year - rows.f,
@@ -77,6 +79,7 @@ def _chain():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("summation")
 def test_a_weakly_connected_panel(monkeypatch):
     monkeypatch.setattr(effect_scan, "EDGE_BYTES", 0)
     assert_equals_dummies(_chain(), ["worker", "firm"])
@@ -107,12 +110,14 @@ def test_absorbed_and_nearly_absorbed_columns(effects):
 
 
 @pytest.mark.parametrize("vcov", ["HC2", "HC3"])
+@pytest.mark.usefixtures("summation")
 def test_leverage_includes_one_effect(vcov):
     frame = FRAME[FRAME.groupby("firm").y.transform("size") > 1]
     oracle = smf.wls("y ~ x + C(firm)", frame, weights=frame.w).fit(cov_type=vcov)
     assert sr.fit("y ~ x | firm", frame, weights="w", vcov=vcov).se["x"] == approx(oracle.bse["x"], rel=1e-9)
 
 
+@pytest.mark.usefixtures("summation")
 def test_the_effects_table_and_intervals():
     fit, oracle = sr.fit("y ~ x + b | a", FRAME), smf.ols("y ~ 0 + a + x + b", FRAME).fit()
     assert fit.effects()["estimate"].to_pylist() == approx(oracle.params[:3].tolist())

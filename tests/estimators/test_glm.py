@@ -14,6 +14,7 @@ FAMILIES = {"binomial": ("hit", sm.families.Binomial()), "poisson": ("count", sm
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("extra", ["plain", "offset", "frequency", "HC0", "cluster"])
+@pytest.mark.usefixtures("summation")
 def test_against_statsmodels(family, extra):
     response, oracle_family = FAMILIES[family]
     formula = f"{response} ~ x * b + a + year"
@@ -42,6 +43,7 @@ def test_against_statsmodels(family, extra):
     assert "Deviance" in str(fit)
 
 
+@pytest.mark.usefixtures("summation")
 def test_proportions_with_trials():
     fit = sr.fit("share ~ x + a", FRAME, family="binomial", weights="f")
     successes = FRAME.assign(won=FRAME.share * FRAME.f, lost=(1 - FRAME.share) * FRAME.f)
@@ -50,6 +52,7 @@ def test_proportions_with_trials():
     assert [fit.deviance, fit.log_likelihood] == approx([oracle.deviance, oracle.llf])
 
 
+@pytest.mark.usefixtures("summation")
 def test_hc1_and_hc3():
     oracle = pyfixest.fepois("count ~ x + a", FRAME, vcov="HC1", iwls_tol=1e-13)
     assert_matches(sr.fit("count ~ x + a", FRAME, family="poisson", vcov="HC1"), oracle.coef(), oracle.se(), 1e-6)

@@ -10,6 +10,7 @@ from tests.support import sample
 FRAME = sample().assign(region=lambda rows: rows.firm // 4)
 
 
+@pytest.mark.usefixtures("summation")
 def test_the_first_stage():
     fit = sr.fit("y ~ x | d ~ z + v", FRAME)
     assert fit.first_stage_f == approx(smf.ols("d ~ x + z + v", FRAME).fit().f_test("z = 0, v = 0").fvalue)

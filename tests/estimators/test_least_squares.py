@@ -30,6 +30,7 @@ PUBLISHED = [
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
+@pytest.mark.usefixtures("summation")
 def test_published_results(reference, name):
     case = json.loads((reference / "published/published.json").read_text())[name]
     options, formula = case["options"], case["formula"]
@@ -58,6 +59,7 @@ def test_published_results(reference, name):
 
 @pytest.mark.parametrize("formula", [FORMULA, "y ~ 0 + x + z"])
 @pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.usefixtures("summation")
 def test_every_figure(formula, weights):
     fit, oracle = (
         sr.fit(formula, FRAME, weights=weights),

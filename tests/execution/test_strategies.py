@@ -10,6 +10,7 @@ from tests.support import assert_fits_agree, digits, exact_least_squares, sample
 FRAME = sample()
 
 
+@pytest.mark.usefixtures("summation")
 def test_a_nearly_perfect_fit(store):
     random = np.random.default_rng(1)
     x = random.normal(size=500)

@@ -21,6 +21,7 @@ FRAME = sample().assign(c=lambda rows: np.where(rows.v > 0, "up", "down"), **{"u
         "I(x**2) + I((x + 1) / (z - 9) * -v)", "`unit price` + `unit price`:a", "exp(x):log10(p)",
     ],
 )  # fmt: skip
+@pytest.mark.usefixtures("summation")
 def test_columns_match_formulaic(terms):
     matrix = formulaic.model_matrix(terms, FRAME)
     fit = sr.fit(f"y ~ {terms}", FRAME)
@@ -29,6 +30,7 @@ def test_columns_match_formulaic(terms):
     assert list(fit.coef.values()) == approx(np.linalg.lstsq(matrix, FRAME.y)[0], rel=1e-8)
 
 
+@pytest.mark.usefixtures("summation")
 def test_names_match_pyfixest():
     formula = "y ~ x * a + I(z**2) + log(p) + C(f)"
     assert dict(sr.fit(formula, FRAME).coef) == approx(pyfixest.feols(formula, FRAME).coef().to_dict())

@@ -13,6 +13,7 @@ from tests.support import BASE, assert_base, assert_fits_agree, exact_least_squa
 X, Y = BASE["x"], BASE["y"]
 
 
+@pytest.mark.usefixtures("summation")
 def test_integers_are_cast_before_arithmetic(store):
     x = [50000, 60000, 70000, 80000]
     fit = store.put({"x": pa.array(x, pa.int32()), "y": Y}).fit("y ~ I(x**2)")
@@ -41,6 +42,7 @@ def test_ids_above_2_to_the_53_stay_distinct(store):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("summation")
 def test_every_function_agrees_with_numpy(store):
     frame = sample(300)
     frame["t"] = [dt.datetime(2020, 1, 1) + dt.timedelta(hours=37 * at, seconds=at) for at in range(300)]

@@ -17,14 +17,15 @@ FORMULA = "y ~ a + b + x + z + d + year + a:x"
 MATRIX = formulaic.model_matrix(FORMULA, FRAME).rhs.to_numpy(float)
 
 
-@pytest.fixture(scope="module")
-def fit(tmp_path_factory):
-    path = tmp_path_factory.mktemp("model") / "m.sreg"
+@pytest.fixture
+def fit(tmp_path):
+    path = tmp_path / "m.sreg"
     sr.fit(FORMULA, FRAME).save(path)
     return sr.load(path)
 
 
 @pytest.mark.parametrize("kind", [1, 2])
+@pytest.mark.usefixtures("summation")
 def test_anova(fit, kind):
     formula = "y ~ a * b + x" if kind == 2 else "y ~ a + b + x + z"  # patsy puts categories first
     for ours in (sr.fit(formula, FRAME), *([fit] if kind == 2 else [])):
@@ -41,6 +42,7 @@ def test_anova(fit, kind):
 @pytest.mark.parametrize(
     "hypothesis", ["x = 0", "x = -z, 2*d - year = 1.5", "a[T.south] = a[T.west] = 0", "Intercept + 2003*year"]
 )
+@pytest.mark.usefixtures("summation")
 def test_wald(hypothesis, vcov):
     expected = smf.ols(FORMULA, FRAME).fit(cov_type=vcov.replace("iid", "nonrobust"), use_t=True).f_test(hypothesis)
     found = sr.fit(FORMULA, FRAME, vcov=vcov).wald(hypothesis)
@@ -75,6 +77,7 @@ def test_a_submodel_keeps_the_rows():
         whole.submodel("y ~ x:z")
 
 
+@pytest.mark.usefixtures("summation")
 def test_nested_models(fit):
     expected = smf.ols(FORMULA, FRAME).fit().compare_f_test(smf.ols("y ~ x + z + d", FRAME).fit())
     found = fit.compare("y ~ x + z + d")
@@ -83,6 +86,7 @@ def test_nested_models(fit):
         fit.submodel("y ~ x + z").compare(fit.submodel("y ~ d"))
 
 
+@pytest.mark.usefixtures("summation")
 def test_inflation_and_standardized(fit):
     assert fit.vif()["vif"].to_pylist() == approx(
         [variance_inflation_factor(MATRIX, at) for at in range(1, MATRIX.shape[1])]

@@ -24,6 +24,7 @@ def oracle(penalty, alpha):
 
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("penalty", ["ridge", "lasso", "elastic_net"])
+@pytest.mark.usefixtures("summation")
 def test_penalties(penalty, weights):
     path = sr.fit(FORMULA, FRAME, weights=weights).penalize(penalty, 8)
     for alpha, fit in zip(path.alphas, path, strict=True):
@@ -35,6 +36,7 @@ def test_penalties(penalty, weights):
     assert "no classical errors" in str(fit)
 
 
+@pytest.mark.usefixtures("summation")
 def test_a_standardized_lasso_with_collinear_columns():
     frame = FRAME.assign(total=FRAME.x + FRAME.z, none=0.3)
     columns = StandardScaler().fit_transform(frame[["x", "z", "total", "none", "d"]])
@@ -45,6 +47,7 @@ def test_a_standardized_lasso_with_collinear_columns():
 
 
 @pytest.mark.parametrize("penalty", [None, "lasso", "ridge"])
+@pytest.mark.usefixtures("summation")
 def test_cross_validation(penalty):
     result = sr.cross_validate(FORMULA, FRAME, folds=4, cluster="firm", seed=3, penalty=penalty, alphas=5)
     fold = buckets(hash_rows([FRAME.firm.to_numpy(float)], len(FRAME), 3), 4)

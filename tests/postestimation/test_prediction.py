@@ -17,6 +17,7 @@ def predicted(fit, source, **options):
 
 @pytest.mark.parametrize("vcov", ["iid", "HC2"])
 @pytest.mark.parametrize(("interval", "name"), [("confidence", "mean"), ("prediction", "obs")])
+@pytest.mark.usefixtures("summation")
 def test_intervals(interval, name, vcov):
     formula = "y ~ x * a + year + b"
     oracle = smf.wls(formula, FRAME, weights=FRAME.w).fit(cov_type=vcov.replace("iid", "nonrobust"), use_t=True)

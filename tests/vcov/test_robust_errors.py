@@ -24,6 +24,7 @@ def test_robust_errors_ignore_units_and_offsets(formula, scale, shift):
 
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("errors", ["HC0", "HC1", "HC2", "HC3", ["firm"], ["firm", "year"]], ids=str)
+@pytest.mark.usefixtures("summation")
 def test_robust_errors(errors, weights):
     is_clustered = isinstance(errors, list)
     fit = sr.fit(FORMULA, FRAME, weights=weights, batch_rows=250, **{"cluster" if is_clustered else "vcov": errors})
@@ -47,6 +48,7 @@ def test_clusters_past_the_budget_spill(monkeypatch):
     assert_fits_agree(sr.fit(FORMULA, frame, cluster=["pair", "firm"], batch_rows=301), expected)
 
 
+@pytest.mark.usefixtures("summation")
 def test_a_negative_two_way_variance_is_repaired_and_reported():
     i, j = (each.ravel() for each in np.indices((4, 4)))
     frame = pd.DataFrame({"i": i, "j": j, "x": np.cos(np.arange(16) ** 2), "y": (-1.0) ** (i + j)})
