@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from streamreg.cli.main import run
@@ -166,3 +167,9 @@ def command(capfd, tmp_path, monkeypatch):
         return status, *capfd.readouterr()
 
     return invoke
+
+
+@pytest.fixture(params=range(3), ids="seed{}".format)
+def random(request):
+    """A seeded NumPy generator. The test runs with each seed."""
+    return np.random.default_rng(request.param)
