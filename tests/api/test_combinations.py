@@ -1,4 +1,4 @@
-"""The table "What combines" in docs/models.md is true: a "no" is refused, and any other cell gives the right numbers."""
+"""The table "What combines" in docs/models.md is true: a "no" is refused, and the rest give the right numbers."""
 
 from dataclasses import replace
 from functools import partial

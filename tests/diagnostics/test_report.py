@@ -1,11 +1,16 @@
 import os
+import re
 import subprocess
 from html.parser import HTMLParser
 
 import numpy as np
+import pandas as pd
+import pyfixest
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from pytest import approx
+from sklearn.linear_model import Ridge
 from statsmodels.stats.diagnostic import het_breuschpagan
 from statsmodels.stats.stattools import jarque_bera
 
@@ -41,25 +46,129 @@ def test_the_plots_count_every_row():
     assert line.get_ydata() == approx(expected["upper"].to_numpy())
 
 
+class Report:
+    """The page that `sr.report` writes, by section."""
+
+    def __init__(self, fit, folder):
+        sr.report(fit, FRAME, folder / "r.html")
+        _, *parts = re.split("<h2>(.*?)</h2>", (folder / "r.html").read_text())
+        self.sections = dict(zip(parts[::2], parts[1::2], strict=True))
+        self.words = Tags(self.sections["What the model says"]).text
+
+    def table(self, section):
+        rows = re.findall("<tr>(.*?)</tr>", self.sections[section], re.DOTALL)
+        header, *cells = ([Tags(cell).text for cell in re.findall(r"<t[dh]\b.*?</t[dh]>", row)] for row in rows)
+        return pd.DataFrame(cells, columns=header)
+
+    def numbers(self, section, column):
+        return pd.to_numeric(self.table(section)[column], errors="coerce").tolist()
+
+    def captions(self, section):
+        return re.findall("<figcaption>(.*?)</figcaption>", self.sections[section])
+
+    def assert_shows(self, estimates, errors, residuals, skipped=0):
+        """To the six digits that it prints. `residuals` are those of the most influential rows, in order."""
+        assert self.numbers("Coefficients", "estimate") == approx(list(estimates), rel=1e-5)
+        assert errors is None or self.numbers("Coefficients", "std. error") == approx(list(errors), rel=1e-5)
+        assert self.numbers("The most influential rows", "residual") == approx(list(residuals)[:10], rel=1e-5)
+        assert self.numbers("Rows", "count") == [600 - skipped, 0]
+        assert "not the same rows" not in self.sections["Rows"]
+
+
+def by_influence(*oracles):
+    """The residuals of statsmodels' fits, from the largest Cook's distance down."""
+    distances = np.concatenate([each.get_influence().cooks_distance[0] for each in oracles])
+    return np.concatenate([each.model.endog - each.fittedvalues for each in oracles])[np.argsort(-distances)]
+
+
+def joined(oracles, name):
+    return np.concatenate([getattr(each, name) for each in oracles])
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("make", "expected"),
-    [
-        (lambda _: sr.fit("hit ~ x", FRAME, family="binomial"), "odds of hit"),
-        (lambda _: sr.fit("y ~ 1", FRAME), "accounts for 0.0%"),
-        (lambda _: sr.fit("y ~ x | firm + year | d ~ z", FRAME, weights="w"), "no leverage"),
-        (lambda _: sr.fit_by("y ~ x | b", FRAME, "a", cluster="firm"), "x by group"),
-        (lambda _: sr.fit_by("log(p) ~ log(w)", FRAME, "a"), "the groups range from"),
-        (lambda _: sr.fit_by("y ~ x", FRAME, ["firm", "f"]), "largest of"),
-        (lambda _: sr.cross_validate("y ~ x", FRAME, penalty="ridge", fold_key="firm").best, "Ridge"),
-        (lambda path: sr.refresh(path, "y ~ x + a", FRAME, partition="year", window=3, by="b").fit, "x over time"),
-    ],
-)
-def test_every_kind_of_model_has_a_report(tmp_path, make, expected):
-    sr.report(make(tmp_path / "m.sreg"), FRAME, tmp_path / "r.html")
-    page = (tmp_path / "r.html").read_text()
-    assert expected in page
-    assert "not the same rows" not in page
+def test_the_report_of_a_logit_gives_odds(tmp_path):
+    page = Report(sr.fit("hit ~ x", FRAME, family="binomial"), tmp_path)
+    oracle = smf.glm("hit ~ x", FRAME, family=sm.families.Binomial()).fit(tol=1e-13)
+    page.assert_shows(oracle.params, oracle.bse, by_influence(oracle))
+    assert f"{np.expm1(oracle.params.x):.0%} higher odds of hit" in page.words
+    assert f"removes {1 - oracle.deviance / oracle.null_deviance:.1%} of the deviance" in page.words
+
+
+@pytest.mark.slow
+def test_the_report_of_a_mean_explains_nothing(tmp_path):
+    page, oracle = Report(sr.fit("y ~ 1", FRAME), tmp_path), smf.ols("y ~ 1", FRAME).fit()
+    page.assert_shows(oracle.params, oracle.bse, by_influence(oracle))
+    assert "accounts for 0.0%" in page.words
+    assert f"typical error is {FRAME.y.std():.3g}" in page.words
+
+
+@pytest.mark.slow
+def test_the_report_of_instruments_ranks_rows_by_their_weighted_residual(tmp_path):
+    formula = "y ~ x | firm + year | d ~ z"
+    page = Report(sr.fit(formula, FRAME, weights="w"), tmp_path)
+    oracle = pyfixest.feols(formula, FRAME, weights="w", vcov="iid", demeaner=pyfixest.MapDemeaner(fixef_tol=1e-13))
+    coef = oracle.coef()[["x", "d"]]
+    rest = FRAME.assign(rest=FRAME.y - FRAME[["x", "d"]] @ coef)
+    rest = smf.wls("rest ~ C(firm) + C(year)", rest, weights=FRAME.w).fit()
+    page.assert_shows(coef, oracle.se()[["x", "d"]], rest.resid[(rest.wresid**2).nlargest(10).index])
+    assert "no leverage" in page.sections["The most influential rows"]
+    assert set(page.table("The most influential rows").leverage) == {""}
+
+
+@pytest.mark.slow
+def test_the_report_of_groups_with_effects_compares_them(tmp_path):
+    page = Report(sr.fit_by("y ~ x | b", FRAME, "a", cluster="firm"), tmp_path)
+    groups = [rows for _, rows in FRAME.groupby("a")]
+    plain = [smf.ols("y ~ x + b", rows).fit() for rows in groups]
+    errors = [
+        each.model.fit(cov_type="cluster", cov_kwds={"groups": rows.firm}).bse.x
+        for each, rows in zip(plain, groups, strict=True)
+    ]
+    page.assert_shows([each.params.x for each in plain], errors, by_influence(*plain))
+    assert page.numbers("Groups compared", "r2") == approx([each.rsquared for each in plain], rel=1e-5)
+    assert page.captions("Groups compared") == ["x by group"]
+
+
+@pytest.mark.slow
+def test_the_report_of_groups_gives_the_range_of_their_elasticities(tmp_path):
+    page = Report(sr.fit_by("log(p) ~ log(w)", FRAME, "a"), tmp_path)
+    oracles = [smf.ols("np.log(p) ~ np.log(w)", rows).fit() for _, rows in FRAME.groupby("a")]
+    page.assert_shows(joined(oracles, "params"), joined(oracles, "bse"), by_influence(*oracles))
+    low, median, high = sorted(100 * (1.01 ** each.params.iloc[1] - 1) for each in oracles)
+    assert f"{-median:.3g}% lower p in the median group" in page.words
+    assert f"the groups range from {-low:.3g}% lower to {high:.3g}% higher" in page.words
+
+
+@pytest.mark.slow
+def test_the_report_of_many_groups_lists_the_largest(tmp_path):
+    page, sizes = Report(sr.fit_by("y ~ x", FRAME, ["firm", "f"]), tmp_path), FRAME.groupby(["firm", "f"]).size()
+    assert f"The 50 largest of {len(sizes)} groups" in page.sections["Groups compared"]
+    shown = page.table("Groups compared")[["firm", "f", "n"]].astype(int).set_index(["firm", "f"]).n
+    assert shown.tolist() == sizes[shown.index].tolist()
+    assert sorted(shown) == sorted(sizes.nlargest(50))
+    assert page.numbers("Rows", "count") == [sizes[sizes > 2].sum(), 0, sizes[sizes <= 2].sum()]
+    assert "not the same rows" not in page.sections["Rows"]
+
+
+@pytest.mark.slow
+def test_the_report_of_a_ridge_has_no_errors(tmp_path):
+    best = sr.cross_validate("y ~ x", FRAME, penalty="ridge", alphas=[50.0], fold_key="firm").best
+    page, oracle = Report(best, tmp_path), Ridge(50).fit(FRAME[["x"]], FRAME.y)
+    residuals = sorted(FRAME.y - oracle.predict(FRAME[["x"]]), key=abs, reverse=True)
+    page.assert_shows([oracle.intercept_, *oracle.coef_], None, residuals)
+    assert list(page.table("Coefficients")) == ["term", "estimate"]
+    assert "Ridge" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_report_of_a_window_examines_only_its_rows(tmp_path):
+    page = Report(sr.refresh(tmp_path / "m.sreg", "y ~ x + a", FRAME, partition="year", window=3, by="b").fit, tmp_path)
+    recent = FRAME[FRAME.year >= 2005]
+    oracles = [smf.ols("y ~ x + a", rows).fit() for _, rows in recent.groupby("b")]
+    terms = ["Intercept", "x", "a[T.south]", "a[T.west]"]
+    estimates, errors = (np.ravel([getattr(each, name)[terms] for each in oracles]) for name in ("params", "bse"))
+    page.assert_shows(estimates, errors, by_influence(*oracles), skipped=600 - len(recent))
+    assert page.captions("Coefficients over time") == [f"{term} over time" for term in terms[1:]]
 
 
 class Tags(HTMLParser):

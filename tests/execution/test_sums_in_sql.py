@@ -1,5 +1,7 @@
 """Sums that the database makes."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,7 +28,8 @@ def test_few_values_are_grouped(database):
     frame.loc[2999, "x"] = None
     database.put(frame)
     products, _ = sr.fitting_sql("y ~ f + year + hit + x", database.source)
-    assert products.endswith("GROUP BY k0, k1") or products.endswith("GROUP BY k0, k1, k2")
+    keys = [*combinations(["f", "year", "hit"], 2), ("f", "year", "hit")]
+    assert len(database.sql(products)) in {len(frame.drop_duplicates(each)) for each in keys}  # a row for each cell
     assert_fits_agree(database.fit("y ~ f + year + hit + x", strategy="sql"), sr.fit("y ~ f + year + hit + x", frame))
 
 

@@ -1,4 +1,5 @@
 import random
+import re
 
 import formulaic
 import numpy as np
@@ -77,16 +78,10 @@ def test_a_bad_formula_is_explained(formula, message):
         sr.fit(formula, FRAME)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(4))
-def test_any_text_gives_a_fit_or_a_refusal(seed):
-    generator, frame = (
-        random.Random(seed),
-        FRAME[["y", "x", "p", "a", "b", "f"]][:40].assign(t=np.datetime64("2024-01-01", "s")),
-    )
+def _random_formulas(seed):
+    generator = random.Random(seed)
     pieces = [*"xpabft.01+-*:|~()/^<,= `'é\0", "**", "==", "'no'", "2.5", "1e999", "ref=", "C(", "I(", "log(", "year("]
     terms = ["x", "a", "C(f)", "log(p)", "I(x>0)", "C(x>0)", "(a+x)", "1", "0", ".", "t", "I(2)", "C(t)", "I(b=='no')"]
-    fitted = 0
     for _ in range(250):
         tokens = [
             part
@@ -95,12 +90,53 @@ def test_any_text_gives_a_fit_or_a_refusal(seed):
         ]
         for _ in range(generator.choice([0, 0, 1, 3])):
             tokens.insert(generator.randrange(len(tokens) + 1), generator.choice(pieces))
+        yield "y ~ " + "".join(tokens[1:])
+
+
+def _columns(terms, rows):
+    """formulaic's, which takes no constant in I()."""
+    terms = terms.replace("I(2)", "I(2 + 0 * y)")
+    return formulaic.model_matrix(f"y ~ {terms}", rows).rhs.to_numpy(float)
+
+
+def _dummies(effects, rows):
+    factors = [[factor.expr for factor in term.factors] for term in formulaic.Formula(f"0 + {effects}")]
+    return _columns(" + ".join(":".join(f"C({each})" for each in term) for term in factors), rows)
+
+
+def _dense_residuals(formula, rows):
+    """Of least squares or two-stage least squares, on the columns that formulaic makes of each part."""
+    terms, *parts = formula.removeprefix("y ~ ").split("|")
+    elsewhere = {"y", *re.findall(r"\w+", " ".join(parts))}
+    terms = re.sub(r"(?<!\d)\.(?!\d)", f"({' + '.join(name for name in rows if name not in elsewhere)})", terms)
+    stages = parts.pop().split("~") if parts and "~" in parts[-1] else []
+    shared = np.hstack([_columns(terms, rows), *(_dummies(effects, rows) for effects in parts)])
+    x = projected = shared
+    if stages:
+        x, z = (np.hstack([shared, _columns(f"0 + {each}", rows)]) for each in stages)
+        projected = z @ np.linalg.lstsq(z, x, rcond=1e-10)[0]
+    return rows.y.to_numpy() - x @ np.linalg.lstsq(projected, rows.y, rcond=1e-10)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::streamreg.StreamregWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_any_text_gives_the_right_fit_or_a_refusal(seed):
+    frame = FRAME[["y", "x", "p", "a", "b", "f"]][:40].assign(t=np.datetime64("1970-01-03", "s"))
+    compared = 0
+    for formula in _random_formulas(seed):
         try:
-            assert str(sr.fit("y ~ " + "".join(tokens[1:]), frame))
-            fitted += 1
+            fit = sr.fit(formula, frame)
         except sr.StreamregError:
-            pass
-    assert fitted > 30
+            continue
+        found = sr.predict(fit, frame).read_pandas().residual.dropna()  # a singleton has none
+        assert (len(found), found @ found) == approx((fit.n, fit.ss_error)), formula
+        assert f"{fit.n} rows" in str(fit), formula
+        if not re.search("1[*:]|[*:]1", formula):  # formulaic takes this 1 for a scale, not for the intercept
+            expected = _dense_residuals(formula, frame.assign(t=2.0))
+            assert found.to_numpy() == approx(expected[found.index], abs=1e-7), formula
+            compared += 1
+    assert compared > 60
 
 
 def test_a_column_named_intercept_keeps_its_own_coefficient():

@@ -1,6 +1,8 @@
 """Saved files: they come back whole, or are refused by name."""
 
+import contextlib
 import json
+import operator
 import os
 import pickle
 import random
@@ -8,9 +10,11 @@ import resource
 import signal
 import subprocess
 import sys
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from pytest import approx
 
@@ -84,35 +88,99 @@ def test_a_damaged_file_is_refused_by_name(path):
         sr.load(path)
 
 
-def _slots(node):
-    for key in range(len(node)) if isinstance(node, list) else list(node):
-        yield node, key
+def _places(node):
+    """The keys that lead to each value of a tree."""
+    for key in range(len(node)) if isinstance(node, list) else node:
+        yield (key,)
         if isinstance(node[key], list | dict):
-            yield from _slots(node[key])
+            yield from ((key, *rest) for rest in _places(node[key]))
+
+
+def _at(tree, place):
+    return reduce(operator.getitem, place, tree)
+
+
+def _write_with(path, tree, place, value):
+    """With a valid checksum, so that only the reader's own checks stand in the way."""
+    node, key = _at(tree, place[:-1]), place[-1]
+    original, node[key] = node[key], value
+    container.write(open_store(path), tree)
+    node[key] = original
+
+
+@pytest.fixture(params=["refreshed", "instruments", "glm"])
+def tree(request, path):
+    if request.param == "refreshed":
+        sr.refresh(path, "y ~ x + b | f", FRAME, partition="year", by="a")
+    else:
+        MODELS[request.param]().save(path)
+    return container.read(open_store(path))[1]
+
+
+def _assert_usable(fit, path):
+    """It prints, gives its tables, predicts each row, and can be saved again."""
+    assert fit.formula in str(fit)
+    assert fit.tidy().num_rows >= fit.glance().num_rows > 0
+    assert sr.predict(fit, FRAME).read_all().num_rows == len(FRAME)
+    fit.save(copy := path.with_name("copy.sreg"))
+    assert str(sr.load(copy).tidy()) == str(fit.tidy())
+
+
+def _lengthened(value):
+    """A list of levels, or an axis with no entries, has no one right length. These may load."""
+    if isinstance(value, pa.Array):
+        return [pa.concat_arrays([value, value[:1]])]
+    if isinstance(value, np.ndarray):
+        return [np.insert(value, 0, 0, axis) for axis, size in enumerate(value.shape) if not size]
+    return []
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::streamreg.StreamregWarning")
-def test_a_valid_envelope_around_nonsense_is_refused_or_works(path):
-    sr.refresh(path, "y ~ x + b | f", FRAME, partition="year", by="a")
-    whole, generator, refused = path.read_bytes(), random.Random(0), 0
-    for _ in range(300):
-        path.write_bytes(whole)
-        tree = container.read(open_store(path))[1]
-        slots = list(_slots(tree))
-        (node, key), (other, other_key) = generator.sample(slots, 2)
-        donor = other[other_key]
-        node[key] = generator.choice(
-            [None, -1, "x", [], {}, np.zeros(2), None if isinstance(donor, list | dict) else donor]
-        )
-        container.write(open_store(path), tree)
-        try:
-            fit = sr.load(path)
-            assert str(fit)
-            sr.predict(fit, FRAME).read_all()
-        except sr.StreamregError:
-            refused += 1
-    assert refused > 200
+def test_a_valid_envelope_around_nonsense_is_refused_or_gives_a_usable_model(path, tree):
+    places, generator, unusable = list(_places(tree)), random.Random(0), []
+    donors = [value for place in places if not isinstance(value := _at(tree, place), list | dict)]
+    for place in places:
+        for value in (None, -1, "x", [], {}, np.zeros(2), generator.choice(donors), *_lengthened(_at(tree, place))):
+            _write_with(path, tree, place, value)
+            try:
+                fit = sr.load(path)
+            except sr.ModelFileError as error:
+                assert path.name in str(error)
+                continue
+            try:
+                _assert_usable(fit, path)
+            except Exception as error:
+                unusable.append((place, value, repr(error)))
+    assert not unusable
+
+
+def _misshapen(array):
+    if isinstance(array, pa.Array):
+        return {"NumPy": np.zeros(len(array)), "a list": [0] * len(array), "shorter": array[1:]}
+    changed = {
+        "another axis": array[None],
+        "another type": np.nan_to_num(array).astype(bool if array.dtype == float else float),
+        "a list": array.tolist(),
+        "Arrow": pa.array(array.ravel()),
+    }
+    for axis in np.flatnonzero(array.shape):
+        changed[f"axis {axis} longer"] = np.insert(array, 0, 0, axis)
+        changed[f"axis {axis} shorter"] = np.delete(array, -1, axis)
+    return changed
+
+
+def test_an_array_of_another_shape_or_type_is_refused(path, tree):
+    places = [place for place in _places(tree) if isinstance(_at(tree, place), np.ndarray | pa.Array)]
+    assert places
+    loaded = []
+    for place in places:
+        for change, value in _misshapen(_at(tree, place)).items():
+            _write_with(path, tree, place, value)
+            with contextlib.suppress(sr.ModelFileError):
+                sr.load(path)
+                loaded.append((place, change))
+    assert not loaded
 
 
 def test_only_a_model_is_overwritten(tmp_path, path):
