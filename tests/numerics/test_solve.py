@@ -35,6 +35,7 @@ def problem_of(kind, random):
     columns = {
         "plain": [one, x, z],
         "offset": [one, 1.7e9 + 600 * x, z],
+        "close": [one, x, x + 1e-4 * z],
         "near copy": [one, x, x + 1e-9 * z],
         "polynomial": [(3 + np.linspace(0, 1, ROWS)) ** power for power in range(7)],
         "units": [one * 1e-60, x * 1e60, z],
@@ -88,7 +89,7 @@ def test_a_perfect_fit_has_no_error():
 def test_each_problem_of_a_stack_is_solved_as_if_alone(copies):
     """In a large stack, only the problems that need it are refined."""
     random = np.random.default_rng(0)
-    problems = [problem_of(kind, random) for kind in ("plain", "near copy", "units", "offset")]
+    problems = [problem_of(kind, random) for kind in ("plain", "close", "near copy", "units", "offset")]
     problems.append(problems[0][[0, 1, 1, 3]])
     found = solved(*problems * copies)
     for at, problem in enumerate(problems, start=len(problems) * (copies - 1)):
