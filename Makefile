@@ -9,8 +9,9 @@ TEST_EXTRAS := test$(if $(shell command -v java),$(shell echo ,spark))
 demo: $(VENV)/.base
 	@$(BIN)/streamreg demo
 
+# With a worker on each core, the threads of BLAS would only wait for each other.
 quick: $(VENV)/.test
-	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and not server' $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m 'not slow and not server' $(ARGS)
 
 test: $(VENV)/.test
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)

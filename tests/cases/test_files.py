@@ -101,6 +101,7 @@ def test_files_that_disagree_on_a_type_are_refused(tmp_path, count, strategy):
     assert sr.fit(FORMULA, tmp_path, strategy=strategy).n == 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [10, 40])
 def test_files_whose_types_have_a_common_one(tmp_path, count, strategy):
     whole = FRAME.assign(day=DAYS)
@@ -144,6 +145,7 @@ KEYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", ["pyarrow", "duckdb"])
 @pytest.mark.parametrize("key", KEYS)
 def test_hive_folders_give_the_frame_that_was_written(tmp_path, key, writer, strategy):

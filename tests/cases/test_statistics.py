@@ -57,6 +57,7 @@ def test_a_large_correction_for_a_row_of_little_weight_is_refused():
         sr.predict(fit, {"x": [0.0], "w": [0.001]}, scale="original").read_all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "oracle"),
     [

@@ -51,6 +51,7 @@ def assert_equals_dummies(frame, effects, vcov="iid"):
     assert sr.predict(fit, frame).read_all()["residual"].to_numpy() == approx(residual, abs=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "effects",
     [

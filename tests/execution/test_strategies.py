@@ -23,6 +23,7 @@ def test_a_nearly_perfect_fit(store):
     assert digits(fit.se.values(), exact_least_squares([x * 0 + 1, x], y)[1]) > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

@@ -158,6 +158,7 @@ def test_timestamps_expressions_and_text_as_partitions(database, path, partition
     assert_fits_agree(result.fit, sr.fit("y ~ x | b", frame[key.isin(sorted(set(key))[-2:])]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"partition": "day", "window": 3}, {"window": 3, "vcov": "HC1"}, {"where": "x > 0"}], ids=str
 )

@@ -73,6 +73,7 @@ def sample_rows():
     }
 
 
+@pytest.mark.slow
 def test_a_damaged_file_is_refused_by_name(path):
     MODELS["plain"]().save(path)
     whole, generator = path.read_bytes(), random.Random(0)
@@ -170,6 +171,7 @@ def _misshapen(array):
     return changed
 
 
+@pytest.mark.slow
 def test_an_array_of_another_shape_or_type_is_refused(path, tree):
     places = [place for place in _places(tree) if isinstance(_at(tree, place), np.ndarray | pa.Array)]
     assert places

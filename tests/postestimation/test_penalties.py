@@ -62,6 +62,7 @@ def test_cross_validation(penalty):
     assert "4-fold" in str(result)
 
 
+@pytest.mark.slow
 def test_folds_depend_on_the_seed_and_nothing_else(store):
     options = {"batch_rows": 77, **store.rows}
     found = sr.cross_validate(FORMULA, store.put(FRAME[::-1]).source, **options).folds()

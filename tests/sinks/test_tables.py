@@ -38,6 +38,7 @@ def test_results_are_written_only_as_asked(database):
     assert database.sql("SELECT * FROM dashboard").n.tolist() == fits.glance()["n"].to_pylist()
 
 
+@pytest.mark.slow
 def test_predictions_into_the_source_database(database):
     fit = sr.fit("y ~ x + a", FRAME)
     database.put(NEW)
