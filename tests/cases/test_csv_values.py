@@ -104,6 +104,7 @@ def test_na_stays_ambiguous_where_everything_is_quoted(saved):
         sr.fit("y ~ a", saved(FRAME.replace({"west": "NA"}), quoting=csv.QUOTE_ALL))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_late", [False, True])
 @pytest.mark.parametrize("note", ['5" pipe, steel', 'pipe, 5"'])
 def test_sparks_backslash_before_a_quote(saved, note, is_late):

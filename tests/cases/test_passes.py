@@ -53,6 +53,7 @@ class Changing:
         return pyarrow.RecordBatchReader.from_batches(arrow(FRAME).schema, batches()).__arrow_c_stream__()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [{"table": "v"}, {"query": "FROM v"}], ids=str)
 @pytest.mark.parametrize(("formula", "options"), MODELS, ids=str)
 def test_a_view_that_changes_gives_the_fit_of_one_run(formula, options, rows):
@@ -87,6 +88,7 @@ def test_duckdb_chooses_other_rows_each_time(open_store, rows):
     assert (found.coef["x"], found.se["x"]) == (approx(1, abs=0.02), approx(0.002, abs=0.001))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"vcov": "HC1"}, {"cluster": "firm"}, {}], ids=str)
 @pytest.mark.parametrize("changing", ["x", "g"])
 @pytest.mark.parametrize("kind", DATABASES)

@@ -15,11 +15,13 @@ from tests.support import assert_fits_agree, assert_matches, sample
 FRAME = sample()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written", ["firm + year", "~firm+year", "firm, year"])
 def test_a_sum_of_keys_is_two_clusters(store, written):
     assert_fits_agree(store.put(FRAME).fit("y ~ x", cluster=written), sr.fit("y ~ x", FRAME, cluster=["firm", "year"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written", ["firm:year", "firm^year", "firm#year"])
 @pytest.mark.usefixtures("summation")
 def test_a_pair_of_keys_is_one_cluster(store, written):
@@ -118,6 +120,7 @@ def test_other_spellings_are_answered_with_ours(terms, advice):
         sr.fit(f"y ~ {terms}", FRAME)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written", ["w^2", "w - 0.5"])
 @pytest.mark.usefixtures("summation")
 def test_weights_take_any_expression(store, written):
@@ -168,6 +171,7 @@ def test_a_password_in_the_wrong_place_is_not_echoed(command, address):
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("summation")
 def test_the_advice_for_fixests_i_gives_its_model():
     with pytest.raises(sr.FormulaError, match=r"C\(g\):I\(x \* \(g != 3\)\)"):

@@ -182,6 +182,7 @@ def test_sqlite_timestamps_differ_below_a_millisecond(open_store, strategy):
         assert database.sql(sr.scoring_sql(fit, database.location)).prediction.notna().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"by": "g"}, {"cluster": "g"}], ids=str)
 def test_two_unicode_spellings_of_one_level_are_refused(store, options):
     frame = FRAME.assign(g=FRAME.a.replace({"west": "Orléans"}))
@@ -191,6 +192,7 @@ def test_two_unicode_spellings_of_one_level_are_refused(store, options):
     assert len(sr.fit("y ~ g", frame, query="SELECT y, nfc_normalize(g) AS g FROM data").coef) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [("No", "Yes"), ("n", "Y")])
 @pytest.mark.usefixtures("summation")
 def test_a_logit_of_yes_and_no(store, words):

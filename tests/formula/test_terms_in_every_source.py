@@ -28,6 +28,7 @@ def test_levels_may_come_late(store, order):
     assert fit.references == {"g": "a"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("y", "x"), [("net @ sales", "unit price"), ("select", 'a"b'), ("50%", ":x"), ("a.b", "é'\\")])
 def test_odd_names(store, y, x):
     fit = store.put({x: X, y: Y}).fit(f"`{y}` ~ `{x}`")

@@ -28,6 +28,7 @@ def test_infinity_is_an_error(store):
         store.fit("y ~ x")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("term", ["log(y)", "sqrt(y)", "I(1 / (y + 1))", "I(y ** 0.5)", "log1p(y)", "I(log(y) > 1)"])
 def test_an_undefined_term_is_an_error(store, term):
     with pytest.raises(sr.DataError, match=r"undefined.*where") as caught:
