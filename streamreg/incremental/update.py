@@ -70,7 +70,7 @@ def refresh_model(scan: Scan, before: Stored | None, options: RefreshOptions) ->
     history = History(design, moments, by_file, fingerprints, options.selection, options.window, identity, reading)
     if options.window is not None or (options.lookback is not None and not by_file):
         history.check_order()
-    if before is not None and found.fresh is None and _covers_same_rows(before.history, history):
+    if before is not None and found.fresh is None and _still_holds(before, history):
         after = before if before.history.source == identity else Stored(before.model, history)
     else:
         model = _fit_window(scan, options.spec, history, found.unchecked)
@@ -104,8 +104,11 @@ def _can_reuse(old: Design, new: Design, has_final: bool) -> bool:
     return kinds(old) == kinds(new) and old.has_sums_of(new)
 
 
-def _covers_same_rows(old: History, new: History) -> bool:
-    """Whether the stored model still holds, given that no rows had to be read."""
+def _still_holds(stored: Stored, new: History) -> bool:
+    """Whether the stored model is that of the new history, given that no rows had to be read."""
+    old = stored.history
+    if stored.model.strategy == "sql" and old.by_file and old.design.partition and old.window:
+        return False  # version 0.1.0 summed such files whole, whatever the window
     is_same_design = old.design.is_numbered_as(new.design) and old.design.declared == new.design.declared
     return is_same_design and (old.fingerprints, old.window) == (new.fingerprints, new.window)
 

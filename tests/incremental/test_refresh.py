@@ -238,3 +238,11 @@ def test_a_change_of_window_is_reported(path):
     result = sr.refresh(path, FORMULA, FRAME, partition="day", window="all")
     assert (result.fit.n, result.changes.window) == (400, (3, None))
     assert "changed from 3 to all" in str(result.changes)
+
+
+def test_a_window_of_files_holds_where_sums_in_sql_would_be_faster(path, monkeypatch):
+    monkeypatch.setattr("streamreg.execution.sql_planner._WORTH_PLANNING", 0)
+    monkeypatch.setattr("streamreg.execution.sql_planner._is_faster", lambda *_: True)
+    FRAME.to_parquet(source := path.with_name("t.parquet"))
+    fit = sr.refresh(path, FORMULA, source, partition="day", window=3, vcov="HC1").fit
+    assert_fits_agree(fit, sr.fit(FORMULA, FRAME[FRAME.day >= 7], vcov="HC1"))
