@@ -37,6 +37,6 @@ def translate(moments: Moments, source: Design, target: Design, layout: Layout |
     if source.is_numbered_as(target) and moments.layout.has_pairs_of(layout):
         return moments
     atoms, keys = match_numbering(source, target)
-    if (projected := moments.project(layout, np.array(atoms), keys, np.arange(len(by_input)))) is None:
+    if (projected := moments.project(layout, np.array(atoms), keys)) is None:
         raise MissingSumsError(source, target)
     return projected

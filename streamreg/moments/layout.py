@@ -71,8 +71,8 @@ class Pairs:
     def position(self, a: Array | int, b: Array | int) -> Array:
         return np.searchsorted(self.flat, np.minimum(a, b) * self.atom_count + np.maximum(a, b))
 
-    def has(self, a: Array, b: Array) -> bool:
-        return bool(np.isin(np.minimum(a, b) * self.atom_count + np.maximum(a, b), self.flat).all())
+    def has(self, a: Array, b: Array) -> Array:
+        return np.isin(np.minimum(a, b) * self.atom_count + np.maximum(a, b), self.flat)
 
     def shift(self, sums: Array, shift: Array) -> Array:
         """From sums (2, pairs, cells) of the atoms, those of the atoms plus `shift` (atoms, cells or 1)."""

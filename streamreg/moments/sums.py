@@ -82,27 +82,26 @@ class Moments:
         """Put one more group column in front, which holds this one value."""
         return replace(self, groups=[take(label, np.zeros(len(self), np.int64)), *self.groups])
 
-    def project(self, layout: Layout, atoms: Array, keys: list[int], inputs: Array) -> "Moments | None":
-        """The statistics of a smaller model, given where its atoms, keys and inputs are in this one; None if it
-        needs sums that were not made."""
+    def project(self, layout: Layout, atoms: Array, keys: list[int]) -> "Moments | None":
+        """Return the sums of another layout, given where its atoms and keys are here. If any lack, return None."""
         tables = {}
         for wanted, pairs in layout.tables.items():
-            for own, sums in sorted(self.tables.items(), key=lambda item: len(item[0])):
-                own_pairs = self.layout.tables[own]
-                if {keys[key] for key in wanted} <= set(own) and own_pairs.has(atoms[pairs.left], atoms[pairs.right]):
-                    index = TupleIndex(1 + len(wanted))
-                    target = index.encode([sums.cells[0], *(sums.cells[1 + own.index(keys[key])] for key in wanted)])
-                    products = sums.products[:, own_pairs.position(atoms[pairs.left], atoms[pairs.right])]
-                    tables[wanted] = CellSums(
-                        index.tuples(),
-                        dd.sum_columns_by(products, target, len(index)),
-                        np.zeros((len(pairs.squares), len(index))),
-                    )
-                    break
-            else:
+            own_keys, left, right = [keys[key] for key in wanted], atoms[pairs.left], atoms[pairs.right]
+            index, products, is_lacking = TupleIndex(1 + len(wanted)), np.zeros(0), np.ones(len(pairs), bool)
+            # Any table that has these keys can give a pair, once it is summed over its other keys.
+            for own in sorted((each for each in self.tables if set(own_keys) <= set(each)), key=len):
+                sums, own_pairs = self.tables[own], self.layout.tables[own]
+                if not (found := is_lacking & own_pairs.has(left, right)).any():
+                    continue
+                cell = index.encode([sums.cells[0], *(sums.cells[1 + own.index(key)] for key in own_keys)])
+                products = np.zeros((2, len(pairs), len(index))) if is_lacking.all() else products
+                chosen = sums.products[:, own_pairs.position(left[found], right[found])]
+                products[:, found], is_lacking = dd.sum_columns_by(chosen, cell, len(index)), is_lacking & ~found
+            if is_lacking.any():
                 return None
+            tables[wanted] = CellSums(index.tuples(), products, np.zeros((len(pairs.squares), len(index))))
         levels = {key: self.levels[keys[key]] for key in layout.keys}
-        return Moments(layout, self.groups, levels, tables, self.row_counts[[*range(MISSING), *(MISSING + inputs)]])
+        return Moments(layout, self.groups, levels, tables, self.row_counts)
 
     def shift(self, shift: Array) -> "Moments":
         """The sums of the atoms plus `shift` (atoms, groups)."""

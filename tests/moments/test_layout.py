@@ -30,7 +30,7 @@ def test_pairs_are_the_crossings_and_their_margins(kind):
     assert [expected[at] for at in pairs.squares] == [(a, b) for a, b in expected if a == b]
     assert pairs.position(pairs.right, pairs.left).tolist() == list(range(len(pairs)))
     for a, b in product(range(5), repeat=2):
-        assert pairs.has(np.array([0, a]), np.array([0, b])) == ((min(a, b), max(a, b)) in expected)
+        assert pairs.has(np.array([0, a]), np.array([0, b])).tolist() == [True, (min(a, b), max(a, b)) in expected]
 
 
 @pytest.mark.parametrize("kind", CROSSINGS)

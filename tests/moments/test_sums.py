@@ -11,8 +11,6 @@ from streamreg.moments.sums import add_by, merge
 from tests.moments.cells import accumulated, assert_sums_of, batch
 from tests.rational import assert_within, exact, value_of
 
-NO_INPUTS = np.zeros(0, int)
-
 
 @pytest.mark.parametrize("groups", [(), (3, 2)], ids=str)
 def test_merged_parts_equal_the_whole_in_any_order(random, groups):
@@ -75,16 +73,14 @@ def test_one_sum_is_found_by_its_atoms_in_either_order(random):
 )
 def test_a_projection_equals_the_sums_of_the_smaller_model(groups, layout, atoms, keys):
     rows = batch(np.random.default_rng(0), groups=groups)
-    found = accumulated(rows).project(layout, np.array(atoms), keys, NO_INPUTS)
+    found = accumulated(rows).project(layout, np.array(atoms), keys)
     assert found.layout is layout
     assert_sums_of(found, replace(rows, atoms=rows.atoms[atoms], keys=[rows.keys[key] for key in keys]))
 
 
 def test_a_projection_that_needs_sums_that_were_not_made_is_none():
     slopes_on_key_0 = Layout.of(2, [((0,), 1)])
-    assert (
-        accumulated(batch(np.random.default_rng(0))).project(slopes_on_key_0, np.array([0, 1]), [0], NO_INPUTS) is None
-    )
+    assert accumulated(batch(np.random.default_rng(0))).project(slopes_on_key_0, np.array([0, 1]), [0]) is None
 
 
 def test_shifted_sums_are_those_of_the_shifted_rows(random):

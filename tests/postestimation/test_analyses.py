@@ -95,3 +95,27 @@ def test_inflation_and_standardized(fit):
         StandardScaler().fit_transform(MATRIX[:, 1:]), FRAME.y / FRAME.y.std(ddof=0)
     )
     assert fit.standardized()["estimate"].to_pylist() == approx(expected.coef_)
+
+
+@pytest.mark.parametrize(
+    ("written", "plain"),
+    [
+        ("2*(x - z) = 1", "2*x - 2*z = 1"),
+        ("x/2 == -z*3", "0.5*x + 3*z = 0"),
+        ("(a[T.west]:x + `x`) * 2 = 1e-1, d", "2*a[T.west]:x + 2*x = 0.1, d = 0"),
+    ],
+)
+def test_a_hypothesis_is_any_linear_expression(fit, written, plain):
+    assert fit.wald(written).statistic == approx(smf.ols(FORMULA, FRAME).fit().f_test(plain).fvalue)
+
+
+def test_a_hypothesis_may_name_coefficients_that_look_like_expressions():
+    fit = sr.fit('y ~ I(b == "no") + log(p) + C(f, ref=2) + `x.1` + x', FRAME.assign(**{"x.1": FRAME.z}))
+    for term in fit.coef:
+        assert fit.wald(f"{term} = 1").statistic == approx(((fit.coef[term] - 1) / fit.se[term]) ** 2)
+
+
+@pytest.mark.parametrize("hypothesis", ["x * z = 0", "1 / x = 2", "x / 0", "log(x) = 0", "x > 0", "x = 'a'", ""])
+def test_a_hypothesis_that_is_not_linear_is_refused(fit, hypothesis):
+    with pytest.raises(sr.UsageError, match="Cannot read"):
+        fit.wald(hypothesis)

@@ -28,3 +28,15 @@ def test_merging_shards(tmp_path):
     ):
         with pytest.raises(sr.UsageError, match=message):
             sr.merge(*fits)
+
+
+def test_how_the_rows_were_split_is_no_part_of_a_model(tmp_path):
+    validated = sr.cross_validate("y ~ x + a", FRAME[:150], folds=2, fold_key="id").fit
+    refreshed = sr.refresh(tmp_path / "m.sreg", "y ~ x + a", FRAME[150:300], partition="day").fit
+    assert_fits_agree(sr.merge(validated, refreshed, sr.fit("y ~ x + a", FRAME[300:])), sr.fit("y ~ x + a", FRAME))
+
+
+def test_shards_whose_columns_come_in_another_order():
+    rows = FRAME[["y", "x", "w", "a"]]
+    merged = sr.merge(sr.fit("y ~ .", rows[:200]), sr.fit("y ~ .", rows[200:][["a", "w", "x", "y"]]))
+    assert_fits_agree(merged, sr.fit("y ~ .", rows))
