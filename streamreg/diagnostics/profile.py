@@ -102,7 +102,7 @@ class Profiler:
         rows = found.rows
         keys = [
             *zip(design.by, rows.groups, strict=True),
-            *((expr, rows.keys[key]) for key, expr in design.used_keys.items()),
+            *(each for each in zip(design.keys, rows.keys, strict=True) if not each[1].null_count),  # null if not read
         ]
         shown = {design.atoms[atom] for atom in (design.response_atom, *plotted_atoms(design))}
         names = {name for atom in shown for name in column_names(*atom)}

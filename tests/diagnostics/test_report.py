@@ -210,3 +210,11 @@ def test_in_a_browser_names_stay_text(chromium, command, tmp_path):
     assert not {"script", "b", "link"} & {tag for tag, _ in page.tags}
     assert [attributes["src"][:22] for tag, attributes in page.tags if tag == "img"] == ["data:image/png;base64,"] * 5
     assert level not in sr.load("m.sreg")._repr_html_()
+
+
+@pytest.mark.parametrize("where", [None, "x > -9"])
+def test_new_rows_need_no_cluster_or_partition(tmp_path, where):
+    fit = sr.refresh(tmp_path / "m.sreg", "y ~ x + a", FRAME, partition="year", cluster="firm").fit
+    found = sr.diagnose(fit, FRAME[["y", "x", "a"]], where=where)
+    assert found.tests["statistic"][1].as_py() == approx(jarque_bera(smf.ols("y ~ x + a", FRAME).fit().resid)[0])
+    assert "firm" not in found.influence.column_names
