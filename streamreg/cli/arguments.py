@@ -27,7 +27,7 @@ _FORMULA = """formulas:
   y ~ x | price ~ cost            price instrumented by cost"""
 
 
-class _Parser(argparse.ArgumentParser):
+class _ArgumentParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {redact(message)}. See `{self.prog} --help`.\n")
 
@@ -146,7 +146,7 @@ def _penalty(parser: argparse.ArgumentParser, default: str | None) -> None:
 
 def build_parser() -> argparse.ArgumentParser:
     style = argparse.RawDescriptionHelpFormatter
-    root = _Parser(
+    root = _ArgumentParser(
         prog="streamreg",
         description="Linear regression on tables larger than RAM, where they live.",
         epilog=_EXAMPLES,

@@ -32,9 +32,6 @@ _FOREIGN_FUNCTIONS = {
     "offset": "Give it as the option `offset`.",
     "ln": "The natural logarithm is log().",
 }
-_ARITIES = {name: each.arity for name, each in TRANSFORMS.items() if name not in PRECEDENCE} | dict.fromkeys(
-    DATE_PARTS, 1
-)
 _TREE_DEPTH = 150  # of one expression, where a chain of sums is as deep as it is long
 
 
@@ -306,15 +303,22 @@ class _Parser:
         if token.kind == "number" and not math.isfinite(float(token.text)):
             raise self._error("This number is too large.")
         is_call = token.kind == "name" and self._tokens[self._next + 1][:2] == ("symbol", "(")
-        if is_call and token.text not in _ARITIES:
-            known = f"The functions are {', '.join(_ARITIES)}, and C around a whole factor."
+        if is_call and token.text not in named_functions():
+            known = f"The functions are {', '.join(named_functions())}, and C around a whole factor."
             raise self._error(f"There is no function {token.text}() here. {_FOREIGN_FUNCTIONS.get(token.text, known)}")
         self._next += 1
         if is_call:
-            return Call(token.text, self._arguments(_ARITIES[token.text]))
+            return Call(token.text, self._arguments(named_functions()[token.text]))
         if token.kind in ("number", "string"):
             return Literal(float(token.text) if token.kind == "number" else token.text[1:-1], token.text)
         return Column(token.text.replace("``", "`"))
+
+
+def named_functions() -> dict[str, int]:
+    """Return the functions that are written by name, each with its number of arguments."""
+    return {name: each.arity for name, each in TRANSFORMS.items() if name not in PRECEDENCE} | dict.fromkeys(
+        DATE_PARTS, 1
+    )
 
 
 def parse_formula(source: str) -> Formula:

@@ -15,8 +15,6 @@ from streamreg.persist.tree_checks import ensure, position, registered, typed
 
 Tree = dict[str, Any]
 
-_ARITIES = {name: (each.arity,) for name, each in TRANSFORMS.items()} | {YES: (1,)}
-_ARITIES |= dict.fromkeys((*DATE_PARTS, DAY), (1, 2))  # type: ignore[arg-type]
 _KINDS = {kind.value: kind for kind in Kind}
 
 
@@ -77,8 +75,12 @@ def _read_expr(tree: Tree, inputs: dict[str, Kind]) -> Expr:
         return Column(tree["column"])
     if "constant" in tree:
         return Literal(typed(tree["constant"], float, int, str), typed(tree["text"], str))
-    ensure(len(typed(tree["args"], list)) in registered(tree["call"], _ARITIES, "function"))
-    return Call(tree["call"], tuple(_read_expr(arg, inputs) for arg in tree["args"]))
+    name, count = tree["call"], len(typed(tree["args"], list))
+    if name in (YES, DAY, *DATE_PARTS):
+        ensure(count in (1, 2), "column" in tree["args"][0])
+    else:
+        ensure(count == registered(name, TRANSFORMS, "function").arity)
+    return Call(name, tuple(_read_expr(arg, inputs) for arg in tree["args"]))
 
 
 def _read_block(tree: Tree, atom_count: int, key_count: int) -> Block:
