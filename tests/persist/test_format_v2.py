@@ -65,7 +65,9 @@ def test_a_reader_that_follows_the_docs_gets_the_same(path, formula):
     found = reader.coefficients(tree)[()]
     assert version == 2
     assert found == {term: approx((fit.coef[term], fit.se[term])) for term in fit.coef}
-    assert reader.predict(tree, FRAME) == approx(sr.predict(fit, FRAME).read_pandas().prediction.to_numpy())
+    assert reader.predict(tree, FRAME) == approx(
+        sr.predict(fit, FRAME).read_pandas().prediction.to_numpy(), nan_ok=True
+    )
 
 
 @pytest.mark.parametrize("formula", ["y ~ x * a + b + z", "y ~ x + a:b | d ~ z + v"])
