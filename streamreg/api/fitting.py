@@ -20,7 +20,7 @@ from streamreg.persist.stores import open_store
 from streamreg.postestimation.merging import merge_models
 from streamreg.results.fit import Fit, Fitted, GroupedFit, model_of, wrap
 from streamreg.sources.bind_source import bind_source, required_columns
-from streamreg.sources.csv_options import CsvOptions
+from streamreg.sources.csv.csv_options import CsvOptions
 from streamreg.sources.open_source import Selection, open_source
 
 

@@ -24,7 +24,7 @@ from streamreg.locations import holds_connection, locate
 from streamreg.names import Names
 from streamreg.postestimation.prediction import PredictionColumns, PredictOptions, Predictor
 from streamreg.results.fit import Fitted, model_of
-from streamreg.sources.csv_options import CsvOptions
+from streamreg.sources.csv.csv_options import CsvOptions
 from streamreg.sources.open_source import Selection, open_source
 from streamreg.sources.source import Request, RequiredColumns, Source
 

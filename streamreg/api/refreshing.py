@@ -27,7 +27,7 @@ from streamreg.persist.store import ModelStore
 from streamreg.persist.stores import open_store
 from streamreg.results.fit import Fit, GroupedFit, wrap
 from streamreg.sources.bind_source import bind_source, required_columns
-from streamreg.sources.csv_options import CsvOptions
+from streamreg.sources.csv.csv_options import CsvOptions
 from streamreg.sources.open_source import Selection, open_source
 
 _REBUILD = "To start again from the source, use --rebuild (rebuild=True)."

@@ -21,7 +21,7 @@ from streamreg.locations import local_file, not_a_path
 from streamreg.names import Names
 from streamreg.results.fit import Fitted, history_of, model_of
 from streamreg.sources.bind_source import required_columns
-from streamreg.sources.csv_options import CsvOptions
+from streamreg.sources.csv.csv_options import CsvOptions
 from streamreg.sources.open_source import Selection, open_source
 from streamreg.sources.source import Source
 

@@ -16,7 +16,7 @@ from streamreg.postestimation.cross_validation import validate_by_folds
 from streamreg.postestimation.penalties import PenaltyOptions
 from streamreg.results.validation import CrossValidation
 from streamreg.sources.bind_source import bind_source, required_columns
-from streamreg.sources.csv_options import CsvOptions
+from streamreg.sources.csv.csv_options import CsvOptions
 from streamreg.sources.open_source import Selection, open_source
 
 MOST_FOLDS = 1000

@@ -30,7 +30,7 @@ from streamreg.sinks import file_writers as files
 from streamreg.sinks.open_sink import open_sink
 from streamreg.sinks.outputs import Predictions, Results
 from streamreg.sinks.sink import IF_EXISTS, Sink, TableWrite
-from streamreg.sources.csv_options import CsvOptions
+from streamreg.sources.csv.csv_options import CsvOptions
 from streamreg.sources.open_source import Selection
 from streamreg.sources.source import Source
 from streamreg.sources.sql_table import relation_sql

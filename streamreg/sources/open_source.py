@@ -6,7 +6,7 @@ from typing import Any
 
 from streamreg.errors import SourceError, UsageError
 from streamreg.locations import Connection, DatabaseUrl, Frame, LocalPath, Location, locate
-from streamreg.sources.csv_options import CsvOptions
+from streamreg.sources.csv.csv_options import CsvOptions
 from streamreg.sources.file_sets import Files, find_files
 from streamreg.sources.frames import arrow_files, frame_source
 from streamreg.sources.source import RequiredColumns, Source
@@ -117,6 +117,6 @@ def _without_engine(found: Files | Frame, selection: Selection, wanted: Required
         return ParquetFiles(found.paths, wanted, found.is_set)
     if found.format == "arrow":
         return arrow_files(found.paths, wanted)
-    from streamreg.sources.csv_files import CsvFiles
+    from streamreg.sources.csv.csv_files import CsvFiles
 
     return CsvFiles(found.paths, selection.csv, wanted)

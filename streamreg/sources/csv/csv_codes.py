@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamreg.errors import DataError
-from streamreg.sources.csv_spellings import Spelling
+from streamreg.sources.csv.csv_spellings import Spelling
 
 _WHOLE = r"^-?\d+(\.0*)?$"
 _LONG_WHOLE = r"^-?\d{16,}(\.0*)?$"  # float64 may not hold it

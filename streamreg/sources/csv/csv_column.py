@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from streamreg.attempts import RestartError
 from streamreg.errors import DataError
 from streamreg.formula.text_check import CENTURY, TextAsNumberError, misordered_dates
-from streamreg.sources import csv_spellings as spellings
-from streamreg.sources.csv_codes import Codes, has_fraction
-from streamreg.sources.csv_options import CsvOptions
-from streamreg.sources.csv_spellings import NOTHING, NUMBERS, TEXT, Spelling
+from streamreg.sources.csv import csv_spellings as spellings
+from streamreg.sources.csv.csv_codes import Codes, has_fraction
+from streamreg.sources.csv.csv_options import CsvOptions
+from streamreg.sources.csv.csv_spellings import NOTHING, NUMBERS, TEXT, Spelling
+from streamreg.sources.csv.sql_uses import Uses, uses_of
 from streamreg.sources.source import RequiredColumns
-from streamreg.sources.sql_uses import Uses, uses_of
 
 _SHOWN = 100  # cells that show what a column of text holds
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 from streamreg import limits
 from streamreg.errors import LimitError, SourceError, UsageError
 from streamreg.names import fold
-from streamreg.sources.csv_options import CsvOptions
+from streamreg.sources.csv.csv_options import CsvOptions
 from streamreg.sources.source import first_line
 
 _SAMPLE_BYTES = 1 << 18

@@ -14,10 +14,10 @@ import pyarrow.csv
 from streamreg.attempts import RestartError
 from streamreg.errors import DataError, SourceError
 from streamreg.names import Names, fold, listing
-from streamreg.sources.csv_column import AmbiguousNaError, CsvColumn
-from streamreg.sources.csv_layout import NUMBER, CsvLayout, find_layout
-from streamreg.sources.csv_options import CsvOptions
-from streamreg.sources.csv_spellings import NOTHING, TEXT
+from streamreg.sources.csv.csv_column import AmbiguousNaError, CsvColumn
+from streamreg.sources.csv.csv_layout import NUMBER, CsvLayout, find_layout
+from streamreg.sources.csv.csv_options import CsvOptions
+from streamreg.sources.csv.csv_spellings import NOTHING, TEXT
 from streamreg.sources.source import Batches, Request, RequiredColumns, Source, batch_of, first_line
 
 _BLOCK_BYTES = 1 << 20
