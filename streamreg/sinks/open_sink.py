@@ -11,27 +11,21 @@ from streamreg.locations import Connection, Frame, LocalPath, Location, locate
 from streamreg.secrets import redact
 from streamreg.sinks.sink import Sink
 from streamreg.sources.file_sets import file_format
+from streamreg.sql.dialects import find_vendor
 
 _NEW_FILES = {".duckdb": "duckdb", ".ddb": "duckdb", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".db": "sqlite"}
 
 
 def _alchemy_sink(target: Any) -> Sink:
-    from streamreg.sinks import mysql, postgresql
-    from streamreg.sinks import sqlalchemy_sink as alchemy
-    from streamreg.sources.backends import backend_for
+    from streamreg.sinks.sqlalchemy_sink import AlchemySink
+    from streamreg.sources.backend import backend_for
     from streamreg.sources.engines import driver_errors
 
-    sinks = {
-        "postgresql": postgresql.PostgreSqlSink,
-        "mariadb": mysql.MySqlSink,
-        "mysql": mysql.MySqlSink,
-        "sqlite": alchemy.SqliteSink,
-    }
     with driver_errors(target.engine.url, "connect to", OutputError), ExitStack() as cleanup:
         # On MySQL, creating a table would commit whatever the user's own connection has open.
-        is_theirs = target is not target.engine and sinks.get(target.dialect.name) is not mysql.MySqlSink
+        is_theirs = target is not target.engine and target.dialect.name not in ("mysql", "mariadb")
         backend = backend_for(target if is_theirs else cleanup.enter_context(target.engine.connect()))
-        return sinks.get(backend.dialect.name, alchemy.AlchemySink)(backend, cleanup.pop_all())
+        return (find_vendor(backend.dialect.name).sink or AlchemySink)(backend, cleanup.pop_all())
 
 
 def _file_sink(location: LocalPath) -> Sink:

@@ -11,7 +11,7 @@ from streamreg.arrays import decoded
 from streamreg.errors import OutputError
 from streamreg.sinks.sink import Sink, StoredTypes, WritePlan
 from streamreg.sinks.sql_types import arrow_type, sql_type
-from streamreg.sources.backends.common import Backend
+from streamreg.sources.backend import Backend
 from streamreg.sources.engines import driver_errors
 from streamreg.sql.table_names import TableName, quoted_name
 
@@ -156,15 +156,3 @@ class AlchemySink(Sink):
         with suppress(sa.exc.SQLAlchemyError), self._cleanup:
             if self._is_idle:
                 self._connection.rollback()
-
-
-class SqliteSink(AlchemySink):
-    def _write_view(self, name: TableName, select: str, columns: list[str], exists: bool) -> None:
-        """A view can only be dropped, and takes its triggers with it."""
-        run, named = self._backend.run, f"lower(tbl_name) = lower({self.dialect.text(name[-1])})"
-        with self._transaction():
-            catalog = self._sql((*name[:-1], "sqlite_master"))
-            triggers = run(f"SELECT sql FROM {catalog} WHERE type = 'trigger' AND {named}").scalars().all()
-            dropping = [f"DROP VIEW {self._sql(name)}"] * exists
-            for statement in (*dropping, f"CREATE VIEW {self._sql(name)} AS {select}", *triggers):
-                run(statement)

@@ -12,8 +12,7 @@ from streamreg.errors import DataError
 from streamreg.formula.kinds import kind_of
 from streamreg.formula.text_check import TextAsNumberError
 from streamreg.sources import driver_types
-from streamreg.sources.backends import backend_for
-from streamreg.sources.backends.common import Backend, run
+from streamreg.sources.backend import Backend, backend_for, run
 from streamreg.sources.driver_types import MisfitError
 from streamreg.sources.engines import driver_errors
 from streamreg.sources.source import Batches, Request, RequiredColumns, batch_of

@@ -8,7 +8,7 @@ import sqlglot
 
 import streamreg as sr
 from streamreg.results.fit import model_of
-from streamreg.sql.dialects import DIALECTS
+from streamreg.sql.dialects import named_dialect
 from streamreg.sql.expressions import Compiler
 from streamreg.sql.sum_queries import SumQueries
 from tests.support import sample
@@ -53,11 +53,11 @@ def test_a_view_equals_predict(database, formula, options, wish):
 def test_sql_for_a_dialect_that_is_not_run_parses_and_keeps_its_text(dialect):
     fit = sr.fit("y ~ log(p) + a + weekday(day) + `50% :z'` + day", FRAME, weights="w")
     design = model_of(fit).design
-    compiler = Compiler(DIALECTS[dialect], {name: (name, kind) for name, kind in design.inputs.items()})
+    compiler = Compiler(named_dialect(dialect), {name: (name, kind) for name, kind in design.inputs.items()})
     sums = SumQueries(design, compiler, lambda *_: "sales src", [], [1.5] * len(design.atoms))
     scoring = sr.scoring_sql(fit, dialect=dialect, table="shop.sales", interval="prediction")
     for text in (sums.products()[0].sql, sums.dropped().sql, scoring):
         (tree,) = sqlglot.parse(text, dialect.replace("mssql", "tsql"))
         assert "50% :z'" in {column.name for column in tree.find_all(sqlglot.exp.Column)}
     texts = {node.name for node in tree.find_all(sqlglot.exp.Literal, sqlglot.exp.National)}
-    assert {text + DIALECTS[dialect].text_end for text in ODD.values()} <= texts
+    assert {text + named_dialect(dialect).text_end for text in ODD.values()} <= texts

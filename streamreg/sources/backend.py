@@ -1,7 +1,9 @@
 """What can be done with any database that SQLAlchemy connects to."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +12,7 @@ import sqlalchemy as sa
 from streamreg.formula.kinds import Kind, kind_of
 from streamreg.sources import driver_types
 from streamreg.sources.source import RequiredColumns
-from streamreg.sql.dialects import Dialect
+from streamreg.sql.dialects import VENDORS, Dialect, find_vendor
 from streamreg.sql.expressions import SOURCE
 from streamreg.sql.table_names import TableName
 
@@ -156,3 +158,29 @@ class Backend:
     def cascades(self, table: TableName) -> list[str]:
         """Return the tables whose rows would change if this one's were deleted."""
         return []
+
+
+def _vendor(connection: sa.Connection) -> str:
+    if getattr(connection.dialect, "is_mariadb", False):
+        return "mariadb"
+    if connection.dialect.name != "postgresql":
+        return "" if connection.dialect.name == "duckdb" else connection.dialect.name
+    # These speak PostgreSQL's protocol, and lack its settings, snapshots and hashes.
+    is_idle = not connection.in_transaction()
+    found = re.search("Redshift|CockroachDB", run(connection, "SELECT version()").scalar_one())
+    if is_idle:
+        connection.rollback()
+    return found[0].lower() if found else "postgresql"
+
+
+def backend_for(connection: sa.Connection) -> Backend:
+    vendor, preparer = _vendor(connection), connection.dialect.identifier_preparer
+
+    def quote(name: str) -> str:
+        closing = preparer.final_quote
+        return preparer.initial_quote + name.replace(closing, closing * 2) + closing
+
+    dialect = find_vendor(vendor).dialect if vendor in VENDORS else Dialect(vendor or "duckdb-engine", quote=quote)
+    if getattr(connection.dialect, "requires_name_normalize", False):
+        dialect = replace(dialect, bare_names="upper")
+    return (find_vendor(vendor).backend or Backend)(connection, dialect)

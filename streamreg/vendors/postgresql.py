@@ -1,4 +1,4 @@
-"""PostgreSQL."""
+"""Reads from and writes to PostgreSQL."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -6,20 +6,67 @@ from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import DOMAIN
 
+from streamreg.errors import OutputError
 from streamreg.formula.declared import with_order
 from streamreg.formula.kinds import Kind
+from streamreg.sinks.sink import StoredTypes, WritePlan
+from streamreg.sinks.sql_types import sql_type
+from streamreg.sinks.sqlalchemy_sink import AlchemySink
 from streamreg.sources import driver_types
-from streamreg.sources.backends import adbc
-from streamreg.sources.backends.common import Backend
+from streamreg.sources.backend import Backend
 from streamreg.sources.source import RequiredColumns
-from streamreg.sql.table_names import TableName, quoted_name
+from streamreg.sql.dialects import Dialect, Vendor, extract_parts, standard_text
+from streamreg.sql.expressions import SOURCE
+from streamreg.sql.table_names import TableName, quoted_name, stored_name
+from streamreg.vendors import postgresql_adbc as adbc
 
 _TYPES = {
     16: pa.bool_(), 17: pa.binary(), 20: pa.int64(), 21: pa.int16(), 23: pa.int32(), 25: pa.string(), 700: pa.float32(),
     701: pa.float64(), 1043: pa.string(), 1082: pa.date32(), 1083: pa.time64("us"), 1114: pa.timestamp("us"),
     1184: pa.timestamp("us", "UTC"), 1186: pa.duration("us"), 1700: driver_types.WHOLE_DECIMAL,
 }  # fmt: skip
+# All that dropping a view would lose, beyond what the server refuses to drop.
+_ATTACHMENTS = """
+SELECT relacl IS NOT NULL OR pg_get_userbyid(relowner) <> current_user OR relhastriggers
+       OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attacl IS NOT NULL)
+       OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND rulename <> '_RETURN')
+       OR EXISTS (SELECT FROM pg_description WHERE objoid = c.oid),
+       array_to_string(reloptions, ', ')
+FROM pg_class c WHERE oid = {}"""
+
+
+def _postgresql_text(text: str) -> str:
+    # An E'' string means the same whatever standard_conforming_strings says.
+    return "E" + standard_text(text.replace("\\", "\\\\")) if "\\" in text else standard_text(text)
+
+
+def _postgresql_hash(values: list[tuple[str, bool]]) -> str:
+    # A record's hash is linear in its fields', so without the outer hash a swap between two rows would cancel.
+    # The seed keeps NULL and 0 apart.
+    return f"hashint8extended(hash_record_extended(ROW({', '.join(sql for sql, _ in values)}), 7919), 7919)"
+
+
+POSTGRESQL = Dialect(
+    "postgresql",
+    tested=True,
+    text=_postgresql_text,
+    utc="({0} AT TIME ZONE 'UTC')",
+    in_zone="({0} AT TIME ZONE {1})",
+    add_minutes="({0} + INTERVAL '{1} minutes')",
+    days="(date_part('epoch', {0}) / 86400)",
+    date_parts=extract_parts("EXTRACT(ISODOW FROM {0})"),
+    is_nan="{0} = 'NaN'",
+    exact_text='(CAST({0} AS TEXT) COLLATE "C")',
+    bytes_literal="decode('{0}', 'hex')",
+    select_limit=1600,
+    has_values=True,
+    row_hash=_postgresql_hash,
+    evaluates_once=True,
+    bare_names="lower",
+    name_bytes=63,
+)
 
 
 class PostgreSql(Backend):
@@ -122,3 +169,57 @@ class PostgreSql(Backend):
         heirs = f"SELECT inhrelid FROM pg_inherits WHERE inhparent = {self.oid(table)}"
         sql = f"SELECT relname FROM pg_class WHERE oid IN ({keys}) OR oid IN ({heirs}) AND NOT relispartition"
         return list(self.run(sql).scalars())
+
+
+class PostgreSqlSink(AlchemySink):
+    _backend: PostgreSql
+
+    def columns(self, name: TableName) -> StoredTypes:
+        """A domain rounds as its base type does, which only the description of a result gives with its scale."""
+        columns, relation = super().columns(name), f"{self._sql(name)} {SOURCE}"
+        if not any(isinstance(each["type"], DOMAIN) for each in self._reflect("get_columns", name)):
+            return columns
+        with self._errors():
+            described = self._backend.describe(relation, name, RequiredColumns(everything=False))
+        known = {each.name: each.type for each in described if each.type == pa.float64() or not each.metadata}
+        return {column: kind or known.get(column) for column, kind in columns.items()}
+
+    def _insert(self, name: TableName, write: WritePlan) -> None:
+        if self._connection.dialect.driver != "psycopg":
+            return super()._insert(name, write)
+        statement = f"COPY {self._sql(name)} ({', '.join(map(self.dialect.quote, write.schema.names))}) FROM STDIN"
+        with self._backend.driver.cursor() as cursor, cursor.copy(statement) as copy:
+            for row in (row for rows in self._rows(write) for row in rows):
+                copy.write_row(row)
+        return None
+
+    def _retype(self, name: TableName, field: pa.Field) -> None:
+        kind = sql_type(field).compile(self._connection.dialect)
+        self._alter(name, f"ALTER COLUMN {self.dialect.quote(field.name)} TYPE {kind} USING NULL")
+
+    def _write_view(self, name: TableName, select: str, columns: list[str], exists: bool) -> None:
+        """Replacing a view keeps its grants and the views that use it, and allows new columns only at its end."""
+        if not exists:
+            return super()._write_view(name, select, columns, exists)
+        run, before = self._backend.run, list(self.columns(name))
+        columns = [stored_name(self.dialect, column) for column in columns]
+        reordered = ", ".join(map(self.dialect.quote, dict.fromkeys([*before, *columns])))
+        in_place = select if columns[: len(before)] == before else f"SELECT {reordered} FROM ({select}\n) AS scored"
+        with self._transaction():
+            has_attachments, options = run(_ATTACHMENTS.format(self._backend.oid(name))).one()
+            view = self._sql(name) + (f" WITH ({options})" if options else "")
+            with suppress(sa.exc.ProgrammingError), self._connection.begin_nested():
+                run(f"CREATE OR REPLACE VIEW {view} AS {in_place}")
+                return None
+            if has_attachments:
+                raise OutputError(
+                    f"The view {name[-1]} cannot be replaced in place: it would lose a column or change a type, or is "
+                    "another user's. Dropping it would lose its grants, triggers or comments. Keep its columns the "
+                    "same (with `keep` and `interval`), or drop it yourself."
+                )
+            run(f"DROP VIEW {self._sql(name)}")
+            run(f"CREATE VIEW {view} AS {select}")
+        return None
+
+
+VENDOR = Vendor(POSTGRESQL, PostgreSql, PostgreSqlSink)
