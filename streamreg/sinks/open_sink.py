@@ -21,11 +21,13 @@ def _alchemy_sink(target: Any) -> Sink:
     from streamreg.sources.backend import backend_for
     from streamreg.sources.engines import driver_errors
 
+    def sink_class(name: str) -> type[AlchemySink]:
+        return find_vendor(name).sink or AlchemySink
+
     with driver_errors(target.engine.url, "connect to", OutputError), ExitStack() as cleanup:
-        # On MySQL, creating a table would commit whatever the user's own connection has open.
-        is_theirs = target is not target.engine and target.dialect.name not in ("mysql", "mariadb")
+        is_theirs = target is not target.engine and not sink_class(target.dialect.name).needs_own_connection
         backend = backend_for(target if is_theirs else cleanup.enter_context(target.engine.connect()))
-        return (find_vendor(backend.dialect.name).sink or AlchemySink)(backend, cleanup.pop_all())
+        return sink_class(backend.dialect.name)(backend, cleanup.pop_all())
 
 
 def _file_sink(location: LocalPath) -> Sink:

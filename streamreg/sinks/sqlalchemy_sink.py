@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from streamreg.arrays import decoded
 from streamreg.errors import OutputError
 from streamreg.sinks.sink import Sink, StoredTypes, WritePlan
-from streamreg.sinks.sql_types import arrow_type, sql_type
+from streamreg.sinks.sql_types import SqlType, arrow_type, standard_type
 from streamreg.sources.backend import Backend
 from streamreg.sources.engines import driver_errors
 from streamreg.sql.table_names import TableName, quoted_name
@@ -19,9 +19,22 @@ _INSERTED_ROWS = 10_000
 
 
 class AlchemySink(Sink):
+    needs_own_connection = False  # on the user's, creating a table would commit whatever they have open
+    add_column = "ADD COLUMN"
+    replace_view = "CREATE OR REPLACE VIEW {0}"
+
     def __init__(self, backend: Backend, cleanup: ExitStack) -> None:
         self._backend, self._connection, self.dialect = backend, backend.connection, backend.dialect
         self._cleanup, self._is_idle = cleanup, not backend.connection.in_transaction()
+
+    @staticmethod
+    def sql_type(field: pa.Field) -> SqlType:
+        """Choose the type of a new column."""
+        return standard_type(field)
+
+    @staticmethod
+    def arrow_type(stored: SqlType) -> pa.DataType | None:
+        return arrow_type(stored, getattr(stored, "precision", None))
 
     def _errors(self) -> Any:
         return driver_errors(self._connection.engine.url, "write to", OutputError)
@@ -43,7 +56,7 @@ class AlchemySink(Sink):
 
     def columns(self, name: TableName) -> StoredTypes:
         found = self._reflect("get_columns", name)
-        return {self._backend.stored_name(each["name"]): arrow_type(each["type"], self.dialect.name) for each in found}
+        return {self._backend.stored_name(each["name"]): self.arrow_type(each["type"]) for each in found}
 
     def ignores_case(self) -> bool:
         with self._errors():
@@ -78,7 +91,9 @@ class AlchemySink(Sink):
 
     def _table(self, name: TableName, schema: pa.Schema, *more: sa.Column[Any]) -> sa.Table:
         # Keys of our own, because parameters are named after them.
-        columns = [sa.Column(field.name, sql_type(field), key=f"c{at}", quote=True) for at, field in enumerate(schema)]
+        columns = [
+            sa.Column(field.name, self.sql_type(field), key=f"c{at}", quote=True) for at, field in enumerate(schema)
+        ]
         within = self._backend.schema_name(name[:-1])
         return sa.Table(name[-1], sa.MetaData(), *columns, *more, schema=within, quote=True, quote_schema=True)
 
@@ -97,7 +112,7 @@ class AlchemySink(Sink):
             self._connection.execute(table.insert(), [dict(zip(keys, row, strict=True)) for row in rows])
 
     def _definition(self, field: pa.Field) -> str:
-        return f"{self.dialect.quote(field.name)} {sql_type(field).compile(self._connection.dialect)}"
+        return f"{self.dialect.quote(field.name)} {self.sql_type(field).compile(self._connection.dialect)}"
 
     def _alter(self, name: TableName, change: str) -> None:
         self._backend.run(f"ALTER TABLE {self._sql(name)} {change}")
@@ -113,7 +128,7 @@ class AlchemySink(Sink):
         self._add_column(name, field)
 
     def _add_column(self, name: TableName, field: pa.Field) -> None:
-        self._alter(name, f"ADD {'COLUMN ' * (self.dialect.name != 'mssql')}{self._definition(field)}")
+        self._alter(name, f"{self.add_column} {self._definition(field)}")
 
     def _widen(self, name: TableName, write: WritePlan) -> None:
         for field in write.added:
@@ -147,10 +162,9 @@ class AlchemySink(Sink):
         self._insert(write.name, write)
 
     def _write_view(self, name: TableName, select: str, columns: list[str], exists: bool) -> None:
-        replacing = {"mssql": "OR ALTER "}.get(self.dialect.name, "OR REPLACE ") * exists
-        with_grants = " COPY GRANTS" * (exists and self.dialect.name == "snowflake")
+        create = self.replace_view if exists else "CREATE VIEW {0}"
         with self._transaction():
-            self._backend.run(f"CREATE {replacing}VIEW {self._sql(name)}{with_grants} AS {select}")
+            self._backend.run(f"{create.format(self._sql(name))} AS {select}")
 
     def close(self) -> None:
         with suppress(sa.exc.SQLAlchemyError), self._cleanup:

@@ -1,10 +1,9 @@
 """What can be done with any database that SQLAlchemy connects to."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -12,7 +11,7 @@ import sqlalchemy as sa
 from streamreg.formula.kinds import Kind, kind_of
 from streamreg.sources import driver_types
 from streamreg.sources.source import RequiredColumns
-from streamreg.sql.dialects import VENDORS, Dialect, find_vendor
+from streamreg.sql.dialects import DUCKDB, Dialect, enclosed, find_vendor
 from streamreg.sql.expressions import SOURCE
 from streamreg.sql.table_names import TableName
 
@@ -29,9 +28,22 @@ class Backend:
 
     is_server = True
     declares_types = False  # the driver's description of a result gives its types
+    casts_to_text = False  # the dialect's `exact_text` can fetch a column of mixed or unknown types
+    has_serial_cursors = False  # a server-side cursor costs a query its parallel plan
+    drivers: ClassVar[dict[str, str]] = {}  # for a URL that names none, in order of preference, with their modules
+    extra: str | None = None  # streamreg's extra that installs a driver
 
     def __init__(self, connection: sa.Connection, dialect: Dialect) -> None:
         self.connection, self.dialect = connection, dialect
+
+    @classmethod
+    def for_connection(cls, connection: sa.Connection, dialect: Dialect) -> "Backend":
+        """A vendor overrides this if several kinds of server answer to its URLs."""
+        return cls(connection, dialect)
+
+    @staticmethod
+    def check_exists(url: sa.URL) -> None:
+        """Refuse a missing database, if connecting would create it."""
 
     @property
     def driver(self) -> Any:
@@ -42,12 +54,7 @@ class Backend:
 
     def suspend_autocommit(self, undo: ExitStack) -> bool:
         """Return whether it was on."""
-        if not (self.connection.dialect.name == "postgresql" and self.driver.autocommit):
-            return False
-        self.driver.autocommit = False
-        undo.callback(setattr, self.driver, "autocommit", True)
-        undo.callback(self.driver.rollback)
-        return True
+        return False
 
     def begin_reading(self, is_idle: bool, undo: ExitStack) -> bool:
         """Return whether every later query sees the same rows. A transaction that the user has open is kept."""
@@ -144,7 +151,7 @@ class Backend:
         sql, kind = self._column(field.name), kind_of(field.type)
         if self.declares_types and (kind == Kind.SINGLE or (kind.is_number and not keep_type)):
             return self.dialect.to_double(sql)
-        if b"as_text" in (field.metadata or {}) and self.dialect.tested:
+        if b"as_text" in (field.metadata or {}) and self.casts_to_text:
             return self.dialect.exact_text.format(sql)
         return self.fetch_whole(sql, kind)
 
@@ -160,27 +167,21 @@ class Backend:
         return []
 
 
-def _vendor(connection: sa.Connection) -> str:
-    if getattr(connection.dialect, "is_mariadb", False):
-        return "mariadb"
-    if connection.dialect.name != "postgresql":
-        return "" if connection.dialect.name == "duckdb" else connection.dialect.name
-    # These speak PostgreSQL's protocol, and lack its settings, snapshots and hashes.
-    is_idle = not connection.in_transaction()
-    found = re.search("Redshift|CockroachDB", run(connection, "SELECT version()").scalar_one())
-    if is_idle:
-        connection.rollback()
-    return found[0].lower() if found else "postgresql"
+def quoting_dialect(connection: sa.Connection, name: str) -> Dialect:
+    """Describe a database of which nothing is known but how SQLAlchemy quotes its names."""
+    preparer = connection.dialect.identifier_preparer
+    return Dialect(name, is_known=False, quote=enclosed(preparer.initial_quote, preparer.final_quote))
+
+
+def backend_class(name: str) -> type[Backend]:
+    return find_vendor(name).backend or Backend
 
 
 def backend_for(connection: sa.Connection) -> Backend:
-    vendor, preparer = _vendor(connection), connection.dialect.identifier_preparer
-
-    def quote(name: str) -> str:
-        closing = preparer.final_quote
-        return preparer.initial_quote + name.replace(closing, closing * 2) + closing
-
-    dialect = find_vendor(vendor).dialect if vendor in VENDORS else Dialect(vendor or "duckdb-engine", quote=quote)
+    name = connection.dialect.name
+    if not (dialect := find_vendor(name).dialect).is_known:
+        # Through SQLAlchemy, DuckDB must not be taken for the one that streamreg drives itself.
+        dialect = quoting_dialect(connection, "duckdb-engine" if name == DUCKDB.name else name)
     if getattr(connection.dialect, "requires_name_normalize", False):
         dialect = replace(dialect, bare_names="upper")
-    return (find_vendor(vendor).backend or Backend)(connection, dialect)
+    return backend_class(name).for_connection(connection, dialect)

@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from streamreg.sql.dialects import Dialect
 from streamreg.sql.table_names import TableName
-
-_SQLGLOT_NAMES = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql"}
 
 
 @dataclass
@@ -16,7 +15,7 @@ class Dependencies:
     definitions: set[str] = field(default_factory=set)  # of the views
 
 
-def _parse(sql: str, dialect: str) -> Dependencies:
+def _parse(sql: str, dialect: Dialect) -> Dependencies:
     import logging
 
     import sqlglot
@@ -24,7 +23,7 @@ def _parse(sql: str, dialect: str) -> Dependencies:
 
     logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # it reports on stderr what it cannot parse
     try:
-        tree = sqlglot.parse_one(sql, read=_SQLGLOT_NAMES.get(dialect, dialect))
+        tree = sqlglot.parse_one(sql, read=dialect.sqlglot_name or dialect.name)
     except (sqlglot.errors.SqlglotError, ValueError):
         tree = None
     if tree is None or isinstance(tree, exp.Command):  # then any word may be a table
@@ -34,7 +33,7 @@ def _parse(sql: str, dialect: str) -> Dependencies:
     return Dependencies(tables, {each.name for each in tree.find_all(exp.Literal, exp.Table)})
 
 
-def dependencies(select: str, dialect: str, view_definition: Callable[[TableName], str | None]) -> Dependencies:
+def dependencies(select: str, dialect: Dialect, view_definition: Callable[[TableName], str | None]) -> Dependencies:
     """Follow a query through every view that it uses."""
     found, waiting = Dependencies(), [select]
     while waiting:

@@ -121,6 +121,7 @@ def _view_query(name: TableName) -> str:
 
 class DuckDatabase(Database):
     dialect = DUCKDB
+    is_in_process = True
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, *, opened: bool = False, private: bool = False) -> None:
         self.connection, self._private, self._megabytes = connection, private, 0
@@ -277,7 +278,7 @@ class DuckRelation(Source):
         self.hides_files = self.is_opaque = True
 
     def dependencies(self) -> Dependencies:
-        return dependencies(self._relation.sql_query(), DUCKDB.name, self._view_definition)
+        return dependencies(self._relation.sql_query(), DUCKDB, self._view_definition)
 
     def _view_definition(self, name: TableName) -> str | None:
         """The relation's connection is out of reach, but a subquery of the relation's runs on it."""

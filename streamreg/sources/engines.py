@@ -11,15 +11,8 @@ import sqlalchemy as sa
 
 from streamreg.errors import SourceError, StreamregError
 from streamreg.secrets import SECRET_KEY, redact
+from streamreg.sources.backend import backend_class
 from streamreg.sources.source import first_line
-
-# For a URL that names no driver: the drivers in order of preference, with their modules, and the extra to install.
-_MYSQL = ({"mysqldb": "MySQLdb", "pymysql": "pymysql"}, "mysql")
-_DRIVERS = {
-    "postgresql": ({"psycopg": "psycopg", "psycopg2": "psycopg2"}, "postgresql"),
-    "mysql": _MYSQL,
-    "mariadb": _MYSQL,
-}
 
 
 def parse_url(text: str | sa.URL) -> sa.URL:
@@ -41,8 +34,8 @@ def url_secrets(url: sa.URL) -> list[str]:
 
 
 def create_engine(url: sa.URL) -> sa.Engine:
-    drivers, extra = _DRIVERS.get(url.get_backend_name(), ({}, None))
-    installed = [driver for driver, module in drivers.items() if importlib.util.find_spec(module)]
+    backend = backend_class(url.get_backend_name())
+    installed = [driver for driver, module in backend.drivers.items() if importlib.util.find_spec(module)]
     if "+" not in url.drivername and installed:
         url = url.set(drivername=f"{url.drivername}+{installed[0]}")
     try:
@@ -51,8 +44,8 @@ def create_engine(url: sa.URL) -> sa.Engine:
         return sa.create_engine(url, poolclass=sa.NullPool, **encoding)
     except (ImportError, sa.exc.NoSuchModuleError) as error:
         remedy = (
-            f"Install it, or streamreg's [{extra}] extra."
-            if extra
+            f"Install it, or streamreg's [{backend.extra}] extra."
+            if backend.extra
             else "Install its SQLAlchemy dialect, or check the URL."
         )
         raise SourceError(f"The driver for {url.drivername} is missing ({first_line(error)}). {remedy}") from None

@@ -60,16 +60,15 @@ def _open_database(found: Files | DatabaseUrl | Connection) -> Database:
 
         return DuckDatabase(found.handle)
     from streamreg.sources import engines
+    from streamreg.sources.backend import backend_class
     from streamreg.sources.sqlalchemy_database import AlchemyDatabase
 
     if isinstance(found, Files):
         return AlchemyDatabase(engines.sqlite_engine(found.paths[0], read_only=True))
     if isinstance(found, DatabaseUrl):
         return AlchemyDatabase(engines.create_engine(engines.parse_url(found.url)), from_url=True)
-    engine = found.handle.engine
-    path = engine.url.database if engine is found.handle and engine.name == "sqlite" else None
-    if path and not path.startswith((":memory:", "file:")):
-        find_files(path)  # connecting would create it
+    if found.handle is found.handle.engine:
+        backend_class(found.handle.name).check_exists(found.handle.url)
     return AlchemyDatabase(found.handle)
 
 

@@ -28,6 +28,7 @@ class Database:
 
     dialect: Dialect
     has_snapshot: bool = True
+    is_in_process: bool = False  # its rows come as Arrow at little cost, and its SQL can read local files
     files: tuple[str, ...] = ()
 
     def table_names(self, schema: TableName) -> list[str]:
@@ -124,7 +125,7 @@ class SqlTable(Source):
         self.rows = database.estimate_rows(self.name) if self.name and not where else None
         self.is_stored = bool(self.name and database.is_stored(self.name))
         self.repeatable = self.is_stored and database.has_snapshot and not where
-        self.cheap_to_read = database.dialect.name == "duckdb"
+        self.cheap_to_read = database.is_in_process
         self.hides_files = self.cheap_to_read and not self.repeatable
         self.restriction: str | None = None  # a condition of streamreg's own, in terms of the alias
         self._whole: SqlTable | None = None  # of which this is a restriction
@@ -162,7 +163,7 @@ class SqlTable(Source):
 
     def select(self, columns: Sequence[str], limit: int | None = None) -> str:
         dialect = self.database.dialect
-        if limit and dialect.days:
+        if limit and dialect.is_known:
             return dialect.first_rows(", ".join(columns), self.from_clause(), limit)
         return f"SELECT {', '.join(columns)} FROM {self.from_clause()}"
 
@@ -172,7 +173,7 @@ class SqlTable(Source):
     def dependencies(self) -> Dependencies:
         if self.repeatable and self.name:
             return Dependencies({self.name})
-        return dependencies(f"SELECT * FROM {self.relation}", self.database.dialect.name, self.database.view_definition)
+        return dependencies(f"SELECT * FROM {self.relation}", self.database.dialect, self.database.view_definition)
 
     def columns_of(self, table: TableName) -> list[str] | None:
         schema, database = table[:-1], self.database
@@ -189,7 +190,7 @@ class SqlTable(Source):
         """DuckDB hashes the digits that it stores, whatever their scale or unit."""
         fields = [field for field in self.schema if field.name in request.columns]
         scaled = [each for each in fields if hasattr(each.type, "scale") or getattr(each.type, "unit", "us") != "us"]
-        return ", ".join(f"{each.name}: {each.type}" for each in scaled if self.database.dialect.name == "duckdb")
+        return ", ".join(f"{each.name}: {each.type}" for each in scaled if self.database.dialect.hashes_stored_values)
 
     def identity(self) -> Sequence[Any] | None:
         if (database := self.database.identity()) is None:

@@ -119,8 +119,7 @@ class AlchemyDatabase(Database):
         )
 
     def query(self, sql: str, types: Sequence[pa.DataType], is_large: bool = False) -> Batches:
-        # A cursor would cost PostgreSQL its parallel plan.
-        wants_cursor = is_large or self.dialect.name != "postgresql"
+        wants_cursor = is_large or not self._backend.has_serial_cursors
         is_streamed = wants_cursor and self.connection.dialect.supports_server_side_cursors
         try:
             for arrays in self._fetched(sql, types, max(256, (1 << 19) // len(types)), is_streamed):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamreg.errors import UsageError
 from streamreg.formula.kinds import Kind
@@ -38,24 +38,41 @@ def extract_parts(weekday: str, hour: str = "EXTRACT(HOUR FROM {0})") -> dict[st
     return {**parts, "weekday": weekday, "hour": hour, "date": "CAST({0} AS DATE)"}
 
 
+class Costs(NamedTuple):
+    """The planner weighs these nanoseconds, as measured with benchmarks/. All but the last are for each row."""
+
+    streamed_column: float
+    streamed_keyed_sum: float
+    column: float
+    sum: float
+    key: float
+    text_key: float
+    fetched_sum: float
+
+
 @dataclass(frozen=True)
 class Dialect:
     """In the templates, {0} is a column or an expression."""
 
     name: str
     tested: bool = False  # run against a real server
+    is_known: bool = True  # otherwise only its quoting is, and the rows can only be streamed
+    sqlglot_name: str | None = None  # where it differs
+    costs: Costs | None = None  # without them, the rows are streamed unless the user asks for SQL
+    selects_partitions: bool = False  # a refresh may pick partitions by conditions of its own
+    compares_timestamps_as_text: bool = False
     quote: Callable[[str], str] = _standard_name
     text: Callable[[str], str] = standard_text
     double: str = "DOUBLE PRECISION"
     ln: str = "LN"
     positive: str = "NULLIF(GREATEST({0}, 0), 0)"  # NULL where it is not
     count: str = "COUNT"
-    truth: str = "{0}"  # a boolean column as a condition
+    truth: str | None = "{0}"  # a boolean column as a condition; None where it is a number already
     utc: str = "{0}"  # a zoned timestamp as a plain one in UTC
     in_zone: str = ""  # the same in the zone whose name is {1}
     add_minutes: str = ""
     timestamp: str = "CAST({0} AS TIMESTAMP)"  # a date as a timestamp
-    days: str = ""  # a plain timestamp or a duration as days; empty where the dialect has no SQL forms
+    days: str = ""  # a plain timestamp or a duration as days
     duration_days: str = ""  # where `days` does not serve for durations
     date_parts: Mapping[str, str] = field(default_factory=dict)
     is_nan: str | None = None
@@ -76,6 +93,8 @@ class Dialect:
     select_limit: int = 1000
     has_values: bool = False  # VALUES as the body of a WITH
     row_hash: Callable[[list[tuple[str, bool]]], str] | None = None  # of (expression, is text) pairs, for refresh
+    hashes_stored_values: bool = False  # `row_hash` takes any column as it is, and ignores its scale or unit
+    hashes_keys_as_text: bool = False  # `row_hash` cannot take every type that a key may have
     transactional_ddl: bool = True
     evaluates_once: bool = False  # a subquery's random column has one value, however often a query uses it
     fence: str = ""  # ends a subquery so that it is run as written, and not merged into the query around it
@@ -139,6 +158,8 @@ STANDARD = Dialect("standard")
 DUCKDB = Dialect(
     "duckdb",
     tested=True,
+    costs=Costs(2.3, 1.0, 0.7, 0.42, 0.5, 8.0, 60.0),
+    selects_partitions=True,
     double="DOUBLE",
     utc="make_timestamp(epoch_us({0}))",
     in_zone="timezone({1}, {0})",
@@ -151,9 +172,11 @@ DUCKDB = Dialect(
     select_limit=20_000,
     has_values=True,
     row_hash=_duckdb_hash,
+    hashes_stored_values=True,
     evaluates_once=True,
     bare_names="any",
 )
+PARQUET_COSTS = Costs(1.7, 1.0, 0.7, 0.42, 0.5, 8.0, 60.0)  # summed by DuckDB, and streamed by pyarrow
 
 
 @dataclass(frozen=True)
@@ -178,7 +201,7 @@ VENDORS = {
 
 
 def find_vendor(name: str) -> Vendor:
-    return resolve_name(VENDORS[name]) if name in VENDORS else Vendor(Dialect(name))
+    return resolve_name(VENDORS[name]) if name in VENDORS else Vendor(Dialect(name, is_known=False))
 
 
 def named_dialect(name: str) -> Dialect:

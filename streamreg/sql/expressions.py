@@ -118,7 +118,7 @@ class Compiler:
 
     def _column_number(self, name: str) -> str:
         dialect, column, kind = self.dialect, self.column(name), self.kind(name)
-        if kind == Kind.BOOLEAN and dialect.name != "sqlite":
+        if kind == Kind.BOOLEAN and dialect.truth:
             truth = dialect.truth.format(column)
             return dialect.to_double(f"CASE WHEN {truth} THEN 1 WHEN NOT {truth} THEN 0 END")
         if kind == Kind.DURATION and dialect.duration_days:

@@ -210,7 +210,7 @@ def misfit_probe(queries: SumQueries) -> tuple[str, list[str]] | None:
 
 
 def fingerprint(design: Design, compiler: Compiler, from_clause: str, partition: Expr) -> str:
-    """A count and a sum of row hashes for each partition. A sum, because in an XOR duplicates would cancel."""
+    """Write the query for each partition's count and sum of row hashes. In an XOR, duplicates would cancel."""
     dialect = compiler.dialect
     assert dialect.row_hash is not None
     values = []
@@ -218,9 +218,9 @@ def fingerprint(design: Design, compiler: Compiler, from_clause: str, partition:
         kind, column = compiler.kind(name), Column(name)
         if kind == Kind.TEXT:
             values.append((compiler.key(column), True))
-        elif dialect.name == "duckdb":
+        elif dialect.hashes_stored_values:
             values.append((compiler.column(name), False))
-        elif name in design.key_inputs and not kind.is_float and dialect.name == "postgresql" and not kind.is_date:
+        elif name in design.key_inputs and not kind.is_float and dialect.hashes_keys_as_text and not kind.is_date:
             values.append((dialect.exact_text.format(compiler.column(name)), True))
         elif name in design.key_inputs and not kind.is_float:
             values.append((compiler.column(name), kind == Kind.CODED))

@@ -1,5 +1,10 @@
 """Writes SQL for BigQuery. It has not been run against a server."""
 
+import pyarrow as pa
+import sqlalchemy as sa
+
+from streamreg.sinks.sql_types import Spelt, SqlType, standard_type
+from streamreg.sinks.sqlalchemy_sink import AlchemySink
 from streamreg.sql.dialects import Dialect, Vendor, backslashed, extract_parts
 
 BIGQUERY = Dialect(
@@ -21,4 +26,13 @@ BIGQUERY = Dialect(
 )
 
 
-VENDOR = Vendor(BIGQUERY)
+class BigQuerySink(AlchemySink):
+    @staticmethod
+    def sql_type(field: pa.Field) -> SqlType:
+        kind = standard_type(field)
+        # NUMERIC has 29 digits before the point.
+        is_long = type(kind) is sa.Numeric and (kind.precision or 0) - (kind.scale or 0) > 29
+        return Spelt("BIGNUMERIC") if is_long else kind
+
+
+VENDOR = Vendor(BIGQUERY, sink=BigQuerySink)

@@ -1,9 +1,16 @@
 """Writes SQL for SQL Server. It has not been run against a server."""
 
+import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy.dialects import mssql
+
+from streamreg.sinks.sql_types import SqlType, arrow_type, standard_type
+from streamreg.sinks.sqlalchemy_sink import AlchemySink
 from streamreg.sql.dialects import Dialect, Vendor, enclosed
 
 MSSQL = Dialect(
     "mssql",
+    sqlglot_name="tsql",
     quote=enclosed("[", "]"),
     text=enclosed("N'", "'"),
     double="FLOAT",
@@ -32,4 +39,20 @@ MSSQL = Dialect(
 )
 
 
-VENDOR = Vendor(MSSQL)
+class SqlServerSink(AlchemySink):
+    add_column = "ADD"
+    replace_view = "CREATE OR ALTER VIEW {0}"
+
+    @staticmethod
+    def sql_type(field: pa.Field) -> SqlType:
+        kind = standard_type(field)
+        if isinstance(kind, sa.DateTime) and not kind.timezone:
+            return mssql.DATETIME2()  # DATETIME rounds to 1/300 s
+        return mssql.NVARCHAR() if isinstance(kind, sa.Text) else kind
+
+    @staticmethod
+    def arrow_type(stored: SqlType) -> pa.DataType | None:
+        return arrow_type(stored, getattr(stored, "precision", 0))
+
+
+VENDOR = Vendor(MSSQL, sink=SqlServerSink)

@@ -8,22 +8,23 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
 
 from streamreg.errors import OutputError
 from streamreg.formula.declared import with_order
 from streamreg.formula.kinds import Kind
 from streamreg.sinks.sink import StoredTypes, WritePlan
-from streamreg.sinks.sql_types import Spelt
+from streamreg.sinks.sql_types import Spelt, SqlType, arrow_type, standard_type
 from streamreg.sinks.sqlalchemy_sink import AlchemySink
 from streamreg.sources import driver_types
 from streamreg.sources.backend import Backend
 from streamreg.sources.driver_types import WHOLE_DECIMAL
 from streamreg.sources.source import RequiredColumns
-from streamreg.sql.dialects import Dialect, Vendor, enclosed, extract_parts, standard_text
+from streamreg.sql.dialects import Costs, Dialect, Vendor, enclosed, extract_parts, standard_text
 from streamreg.sql.expressions import SOURCE
 from streamreg.sql.table_names import TableName, quoted_name
 
@@ -33,6 +34,12 @@ _TYPES = {
     5: pa.float64(), 7: pa.timestamp("us", "UTC"), 12: pa.timestamp("us"), 10: pa.date32(), 14: pa.date32(),
     11: pa.duration("us"),
 }  # fmt: skip
+_NEW_COLUMNS: dict[type, SqlType] = {
+    sa.DateTime: mysql.DATETIME(fsp=6),
+    sa.Time: mysql.TIME(fsp=6),
+    sa.Text: mysql.LONGTEXT(charset="utf8mb4", collation="utf8mb4_bin"),
+    sa.LargeBinary: mysql.LONGBLOB(),
+}
 _ENUM_LEVEL = re.compile(r"'((?:[^']|'')*)'")
 _ROW_KEY = "streamreg_row"  # an invisible primary key, for servers that demand one
 _MYSQL_EPOCH = "CAST('1970-01-01' AS DATETIME(6))"
@@ -55,6 +62,9 @@ def _mysql_hash(digest: str, values: list[tuple[str, bool]]) -> str:
 MARIADB = Dialect(
     "mariadb",
     tested=True,
+    sqlglot_name="mysql",
+    costs=Costs(750.0, 0.0, 20.0, 20.0, 500.0, 1000.0, 900.0),
+    selects_partitions=True,
     quote=enclosed("`", "`"),
     text=_mysql_text,
     double="DOUBLE",
@@ -85,7 +95,13 @@ MYSQL = replace(
 
 
 class MySql(Backend):
-    declares_types = True
+    declares_types = casts_to_text = True
+    drivers: ClassVar = {"mysqldb": "MySQLdb", "pymysql": "pymysql"}
+    extra = "mysql"
+
+    @classmethod
+    def for_connection(cls, connection: sa.Connection, dialect: Dialect) -> Backend:
+        return cls(connection, MARIADB if getattr(connection.dialect, "is_mariadb", False) else dialect)
 
     def suspend_autocommit(self, undo: ExitStack) -> bool:
         if not self.driver.get_autocommit():
@@ -192,6 +208,16 @@ class MySql(Backend):
 
 class MySqlSink(AlchemySink):
     _backend: MySql
+    needs_own_connection = True
+
+    @staticmethod
+    def sql_type(field: pa.Field) -> SqlType:
+        kind = standard_type(field)
+        return _NEW_COLUMNS.get(type(kind), kind)
+
+    @staticmethod
+    def arrow_type(stored: SqlType) -> pa.DataType | None:
+        return arrow_type(stored, getattr(stored, "fsp", None) or 0)
 
     def _reflect(self, what: str, name: TableName) -> Any:
         with warnings.catch_warnings():

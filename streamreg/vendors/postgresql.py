@@ -1,8 +1,9 @@
 """Reads from and writes to PostgreSQL."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -12,12 +13,11 @@ from streamreg.errors import OutputError
 from streamreg.formula.declared import with_order
 from streamreg.formula.kinds import Kind
 from streamreg.sinks.sink import StoredTypes, WritePlan
-from streamreg.sinks.sql_types import sql_type
 from streamreg.sinks.sqlalchemy_sink import AlchemySink
 from streamreg.sources import driver_types
-from streamreg.sources.backend import Backend
+from streamreg.sources.backend import Backend, quoting_dialect, run
 from streamreg.sources.source import RequiredColumns
-from streamreg.sql.dialects import Dialect, Vendor, extract_parts, standard_text
+from streamreg.sql.dialects import Costs, Dialect, Vendor, extract_parts, standard_text
 from streamreg.sql.expressions import SOURCE
 from streamreg.sql.table_names import TableName, quoted_name, stored_name
 from streamreg.vendors import postgresql_adbc as adbc
@@ -51,6 +51,9 @@ def _postgresql_hash(values: list[tuple[str, bool]]) -> str:
 POSTGRESQL = Dialect(
     "postgresql",
     tested=True,
+    sqlglot_name="postgres",
+    costs=Costs(45.0, 0.0, 3.0, 4.3, 25.0, 60.0, 700.0),
+    selects_partitions=True,
     text=_postgresql_text,
     utc="({0} AT TIME ZONE 'UTC')",
     in_zone="({0} AT TIME ZONE {1})",
@@ -63,14 +66,39 @@ POSTGRESQL = Dialect(
     select_limit=1600,
     has_values=True,
     row_hash=_postgresql_hash,
+    hashes_keys_as_text=True,
     evaluates_once=True,
     bare_names="lower",
     name_bytes=63,
 )
 
 
-class PostgreSql(Backend):
-    declares_types = True
+class PostgreSqlProtocol(Backend):
+    """Redshift and CockroachDB use PostgreSQL's drivers, and lack its settings, snapshots and hashes."""
+
+    def suspend_autocommit(self, undo: ExitStack) -> bool:
+        if not self.driver.autocommit:
+            return False
+        self.driver.autocommit = False
+        undo.callback(setattr, self.driver, "autocommit", True)
+        undo.callback(self.driver.rollback)
+        return True
+
+
+class PostgreSql(PostgreSqlProtocol):
+    declares_types = casts_to_text = has_serial_cursors = True
+    drivers: ClassVar = {"psycopg": "psycopg", "psycopg2": "psycopg2"}
+    extra = "postgresql"
+
+    @classmethod
+    def for_connection(cls, connection: sa.Connection, dialect: Dialect) -> Backend:
+        is_idle = not connection.in_transaction()
+        other = re.search("Redshift|CockroachDB", run(connection, "SELECT version()").scalar_one())
+        if is_idle:
+            connection.rollback()
+        if other:
+            return PostgreSqlProtocol(connection, quoting_dialect(connection, other[0].lower()))
+        return cls(connection, dialect)
 
     def _savepoint(self) -> Callable[[], Any]:
         """Return the call that undoes all since. SQLAlchemy's own rollback would leave the savepoint open."""
@@ -194,7 +222,7 @@ class PostgreSqlSink(AlchemySink):
         return None
 
     def _retype(self, name: TableName, field: pa.Field) -> None:
-        kind = sql_type(field).compile(self._connection.dialect)
+        kind = self.sql_type(field).compile(self._connection.dialect)
         self._alter(name, f"ALTER COLUMN {self.dialect.quote(field.name)} TYPE {kind} USING NULL")
 
     def _write_view(self, name: TableName, select: str, columns: list[str], exists: bool) -> None:

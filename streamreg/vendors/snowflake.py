@@ -1,5 +1,6 @@
 """Writes SQL for Snowflake. It has not been run against a server."""
 
+from streamreg.sinks.sqlalchemy_sink import AlchemySink
 from streamreg.sql.dialects import Dialect, Vendor, backslashed, extract_parts
 
 SNOWFLAKE = Dialect(
@@ -19,4 +20,8 @@ SNOWFLAKE = Dialect(
 )
 
 
-VENDOR = Vendor(SNOWFLAKE)
+class SnowflakeSink(AlchemySink):
+    replace_view = "CREATE OR REPLACE VIEW {0} COPY GRANTS"
+
+
+VENDOR = Vendor(SNOWFLAKE, sink=SnowflakeSink)

@@ -5,8 +5,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import pyarrow as pa
+import sqlalchemy as sa
+
+from streamreg.sinks.sql_types import SqlType, standard_type
 from streamreg.sinks.sqlalchemy_sink import AlchemySink
 from streamreg.sources.backend import Backend
+from streamreg.sources.file_sets import find_files
 from streamreg.sql.dialects import Dialect, Vendor
 from streamreg.sql.table_names import TableName
 
@@ -18,6 +23,9 @@ _SQLITE_MICROS = f"replace(substr(printf('%.9f', {_SQLITE_FRACTION}), 2, 7), '.0
 SQLITE = Dialect(
     "sqlite",
     tested=True,
+    selects_partitions=True,
+    compares_timestamps_as_text=True,
+    truth=None,
     double="REAL",
     positive="NULLIF(MAX({0}, 0), 0)",
     timestamp="{0}",
@@ -48,6 +56,12 @@ SQLITE = Dialect(
 
 class Sqlite(Backend):
     is_server = False
+    casts_to_text = True
+
+    @staticmethod
+    def check_exists(url: sa.URL) -> None:
+        if url.database and not url.database.startswith((":memory:", "file:")):
+            find_files(url.database)
 
     def begin_reading(self, is_idle: bool, undo: ExitStack) -> bool:
         undo.callback(self.run, f"PRAGMA query_only = {self.run('PRAGMA query_only').scalar()}")
@@ -85,7 +99,28 @@ class Sqlite(Backend):
         return list(self.run(sql).scalars())
 
 
+class _Digits(sa.TypeDecorator[Any]):
+    """SQLite would round an integer that is too large for 64 bits, so it is kept as text."""
+
+    impl, cache_ok = sa.Text, True
+
+    def process_bind_param(self, value: Any, dialect: Any) -> str | None:
+        return None if value is None else str(value)
+
+
 class SqliteSink(AlchemySink):
+    @staticmethod
+    def sql_type(field: pa.Field) -> SqlType:
+        kind = standard_type(field)
+        is_long = type(kind) is sa.Numeric and (kind.precision or 0) > 18 and not kind.scale
+        return _Digits() if is_long else kind
+
+    @staticmethod
+    def arrow_type(stored: SqlType) -> pa.DataType | None:
+        """A number has 64 bits, whatever size its column declares."""
+        sizes = [(sa.Integer, pa.int64()), (sa.Float, pa.float64()), (sa.Numeric, None)]
+        return next((kind for family, kind in sizes if isinstance(stored, family)), AlchemySink.arrow_type(stored))
+
     def _write_view(self, name: TableName, select: str, columns: list[str], exists: bool) -> None:
         """A view can only be dropped, and takes its triggers with it."""
         run, named = self._backend.run, f"lower(tbl_name) = lower({self.dialect.text(name[-1])})"

@@ -274,12 +274,14 @@ def test_column_types_for_vendors_that_are_not_run():
     import pyarrow as pa
     from sqlalchemy.dialects import mssql
 
-    from streamreg.sinks.sql_types import sql_type
+    from streamreg.vendors.bigquery import BigQuerySink
+    from streamreg.vendors.mssql import SqlServerSink
 
     bigquery = sa.engine.default.DefaultDialect()
     bigquery.name = "bigquery"
-    assert sql_type(pa.field("id", pa.decimal128(38, 0))).compile(bigquery) == "BIGNUMERIC"
-    found = [sql_type(pa.field("v", kind)).compile(mssql.dialect()) for kind in (pa.string(), pa.timestamp("us"))]
+    assert BigQuerySink.sql_type(pa.field("id", pa.decimal128(38, 0))).compile(bigquery) == "BIGNUMERIC"
+    kinds = (pa.string(), pa.timestamp("us"))
+    found = [SqlServerSink.sql_type(pa.field("v", kind)).compile(mssql.dialect()) for kind in kinds]
     assert found == ["NVARCHAR(max)", "DATETIME2"]
 
 
