@@ -3,7 +3,6 @@
 import codecs
 import csv
 import io
-import math
 import re
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -61,9 +60,11 @@ def _sample_text(path: str, encoding: str | None) -> tuple[str, str, bool]:
         head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1 or None]
         head = head[:-1] if head.startswith(codecs.BOM_UTF16_LE) else head
     if encoding is None:
-        # The first that can decode it. The library's own ranking takes some valid UTF-8 for cp1252.
-        matches = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=math.inf)
-        encoding = min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
+        # With no chunk to judge, it takes the first that decodes. Judging takes some valid UTF-8 for cp1252.
+        match = charset_normalizer.from_bytes(
+            head, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        ).best()
+        encoding = match.encoding if match else "utf_8"  # in which it is then refused
     try:
         text = head.decode(encoding).removeprefix("\ufeff")
     except LookupError:
