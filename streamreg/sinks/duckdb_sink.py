@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from streamreg.errors import OutputError
 from streamreg.sinks.sink import Sink, StoredTypes, WritePlan
-from streamreg.sources.duckdb_database import catalog_names, in_schema, in_transaction
+from streamreg.sources.duckdb_database import catalog_names, connect_file, in_schema, in_transaction
 from streamreg.sources.source import first_line
 from streamreg.sql.dialects import DUCKDB
 from streamreg.sql.table_names import TableName, quoted_name
@@ -32,6 +32,10 @@ class DuckSink(Sink):
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, opened: bool) -> None:
         self._connection, self._opened = connection, opened
+
+    @classmethod
+    def of_file(cls, path: str) -> "DuckSink":
+        return cls(connect_file(path, read_only=False)[0], opened=True)
 
     def tables(self, schema: TableName) -> list[str]:
         with _writing():

@@ -11,8 +11,9 @@ from streamreg.arrays import decoded
 from streamreg.errors import OutputError
 from streamreg.sinks.sink import Sink, StoredTypes, WritePlan
 from streamreg.sinks.sql_types import SqlType, arrow_type, standard_type
-from streamreg.sources.backend import Backend
+from streamreg.sources.backend import Backend, backend_for
 from streamreg.sources.engines import driver_errors
+from streamreg.sql.dialects import find_vendor
 from streamreg.sql.table_names import TableName, quoted_name
 
 _INSERTED_ROWS = 10_000
@@ -170,3 +171,13 @@ class AlchemySink(Sink):
         with suppress(sa.exc.SQLAlchemyError), self._cleanup:
             if self._is_idle:
                 self._connection.rollback()
+
+
+def alchemy_sink(target: sa.Engine | sa.Connection) -> Sink:
+    with driver_errors(target.engine.url, "connect to", OutputError), ExitStack() as cleanup:
+        sink_class = find_vendor(target.dialect.name).sink or AlchemySink
+        if isinstance(target, sa.Engine) or sink_class.needs_own_connection:
+            target = cleanup.enter_context(target.engine.connect())
+        backend = backend_for(target)
+        # A server may turn out to be another than the one whose protocol it speaks.
+        return (sink_class if backend.dialect.is_known else AlchemySink)(backend, cleanup.pop_all())

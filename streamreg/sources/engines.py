@@ -2,10 +2,8 @@
 
 import importlib.util
 import re
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import sqlalchemy as sa
 
@@ -49,18 +47,6 @@ def create_engine(url: sa.URL) -> sa.Engine:
             else "Install its SQLAlchemy dialect, or check the URL."
         )
         raise SourceError(f"The driver for {url.drivername} is missing ({first_line(error)}). {remedy}") from None
-
-
-def sqlite_engine(path: str, read_only: bool) -> sa.Engine:
-    def connect() -> sqlite3.Connection:
-        # A writer that died has left a journal, which only a connection that may write can roll back.
-        mode = "rwc" if not read_only else "rw" if Path(f"{Path(path).resolve()}-journal").exists() else "ro"
-        uri = f"{Path(path).absolute().as_uri()}?mode={mode}"
-        connection = sqlite3.connect(uri, uri=True, check_same_thread=False)
-        connection.set_progress_handler(lambda: 0, 1_000_000)  # lets Ctrl-C into a long query
-        return connection
-
-    return sa.create_engine(sa.URL.create("sqlite", database=path), creator=connect, poolclass=sa.NullPool)
 
 
 @contextmanager

@@ -8,17 +8,15 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Literal
 
 from streamreg.errors import SourceError
 from streamreg.names import listing
 from streamreg.secrets import redact
+from streamreg.sources.csv.csv_options import CsvOptions
+from streamreg.sources.file_formats import CSV, FORMATS, PARQUET, FileFormat
 
-Format = Literal["parquet", "duckdb", "sqlite", "csv", "arrow"]
-_PARQUET_NAME = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
-_CSV_NAME = re.compile(r"\.(csv|tsv)(\.(gz|bz2|zst))?$", re.IGNORECASE)
 # What lies beside data and is none: documents, code, pictures and models.
 _NOT_DATA = re.compile(
     r"(^|/)(readme|licen[cs]e|notes|changelog|manifest|metadata|schema)(\.\w+)?$|\$folder\$$"
@@ -34,9 +32,18 @@ _held_lock = threading.Lock()
 
 @dataclass(frozen=True)
 class Files:
-    format: Format
+    format: FileFormat
     paths: tuple[str, ...]
     is_set: bool  # a folder or a glob
+    csv: CsvOptions = field(default_factory=CsvOptions)
+
+
+def _format_named(path: str) -> FileFormat | None:
+    return next((each for each in FORMATS if path.lower().endswith(each.suffixes)), None)
+
+
+def _format_of(head: bytes) -> FileFormat:
+    return next(each for each in FORMATS if re.match(each.first_bytes, head))
 
 
 def _first_bytes(path: str) -> bytes:
@@ -52,29 +59,24 @@ def _first_bytes(path: str) -> bytes:
         )
         os.lseek(descriptor, 0, os.SEEK_SET)
         head = os.read(descriptor, 16)
-        if os.name == "posix" and (identity in _held or head[8:12] == b"DUCK" or head.startswith(b"SQLite")):
+        if os.name == "posix" and (identity in _held or _format_of(head).is_database):
             _held[identity] = descriptor
         else:
             os.close(descriptor)
         return head
 
 
-def file_format(path: str) -> Format:
-    if os.path.splitext(path)[1].lower() in (".duckdb", ".ddb"):
-        return "duckdb"
+def file_format(path: str) -> FileFormat:
+    """A file's name decides before its first bytes do, except that a file named as CSV may be anything."""
+    if (named := _format_named(path)) and named.is_database:
+        return named
     try:
         head = _first_bytes(path)
     except OSError as error:
         raise SourceError(f"Cannot open {path}: {error.strerror}. Check its permissions.") from None
     if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise SourceError(f"{path} is a ZIP archive or a workbook. Unpack it, or save it as CSV.")
-    signatures: list[tuple[bool, Format]] = [
-        (head.startswith(b"PAR1") or bool(_PARQUET_NAME.search(path)), "parquet"),
-        (head[8:12] == b"DUCK", "duckdb"),
-        (head.startswith(b"SQLite format 3"), "sqlite"),
-        (head.startswith(b"ARROW1"), "arrow"),
-    ]
-    return next((name for matches, name in signatures if matches), "csv")
+    return named if named and named is not CSV else _format_of(head)
 
 
 def _is_hidden(name: str) -> bool:
@@ -116,6 +118,7 @@ def _in_folder(folder: str) -> list[str]:
     def refuse(error: OSError) -> None:
         raise SourceError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
 
+    # Not pyarrow's FileSelector, which leaves out a file behind a broken link without a word.
     found, visited = [], set()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         is_new = (real := os.path.realpath(parent)) not in visited
@@ -125,13 +128,13 @@ def _in_folder(folder: str) -> list[str]:
     return found
 
 
-def _format_in_set(path: str, is_chosen: bool) -> Format | None:
+def _format_in_set(path: str, is_chosen: bool) -> FileFormat | None:
     """Return None for a file that holds no rows. Parquet is known by its content, whatever its name."""
-    if _PARQUET_NAME.search(path) or _CSV_NAME.search(path):
-        return "parquet" if _PARQUET_NAME.search(path) else "csv"
+    if (named := _format_named(path)) and not named.is_database:
+        return named
     if not is_chosen and _NOT_DATA.search(path.replace(os.sep, "/")):
         with suppress(OSError):
-            return "parquet" if _first_bytes(path).startswith(b"PAR1") else None
+            return PARQUET if _format_of(_first_bytes(path)) is PARQUET else None
         return None
     return file_format(path) if os.path.getsize(path) else None
 
@@ -147,10 +150,11 @@ def _one_format(paths: Sequence[str], location: str) -> Files:
         if (found := _format_in_set(path, is_choosy and fnmatch.fnmatch(os.path.basename(path), pattern)))
     }
     # A folder says nothing of its files, so there only a name can say that text is CSV. A glob vouches for them.
-    unknown = [path for path, found in formats.items() if is_folder and found == "csv" and not _CSV_NAME.search(path)]
-    most = Counter(formats.values()).most_common(1)[0][0] if formats else "csv"
+    unknown = [path for path, found in formats.items() if is_folder and found is CSV and not _format_named(path)]
+    most = Counter(formats.values()).most_common(1)[0][0] if formats else CSV
     if odd := unknown or [path for path, found in formats.items() if found != most]:
-        reason = "may hold rows, and is neither Parquet nor named .csv" if unknown else f"is not {most}, as others are"
+        reason = "may hold rows, and is neither Parquet nor named .csv"
+        reason = reason if unknown else f"is not {most.name}, as others are"
         raise SourceError(
             f"{listing(odd, 3)} {reason}. Move it away, or choose the files with a glob, such as folder/**/*.parquet."
         )

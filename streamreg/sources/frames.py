@@ -2,7 +2,7 @@
 
 import datetime as dt
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any
@@ -12,6 +12,7 @@ import pyarrow as pa
 from streamreg.errors import DataError, SourceError, StreamregError
 from streamreg.sources.arrow_columns import is_ordered, plain_column, plain_field, with_pandas_categories
 from streamreg.sources.dependencies import Dependencies
+from streamreg.sources.file_sets import Files
 from streamreg.sources.pandas_types import has_labels
 from streamreg.sources.source import Batches, Request, RequiredColumns, Source, batch_of, first_line
 
@@ -228,9 +229,10 @@ def _dataset_source(dataset: Any, wanted: RequiredColumns) -> ArrowStream:
     return stream
 
 
-def arrow_files(paths: Sequence[str], wanted: RequiredColumns) -> Source:
+def arrow_files(files: Files, wanted: RequiredColumns) -> Source:
     import pyarrow.dataset
 
+    paths = files.paths
     try:
         parts = [pyarrow.dataset.dataset(path, format="arrow").schema for path in paths]
         # A dataset would take the first file's types for all.

@@ -24,6 +24,7 @@ SQL_TYPES = {kind: name for kind, name, _ in _TYPES}
 
 
 def folder_values(path: str) -> dict[str, str | None]:
+    # pyarrow's HivePartitioning must be told the keys, and importing it loads pandas.
     pairs = [folder.split("=", 1) for folder in path.split(os.sep)[:-1] if "=" in folder[1:]]
     return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
 

@@ -2,13 +2,15 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from pkgutil import resolve_name
 from typing import Any
 
 from streamreg.errors import SourceError, UsageError
 from streamreg.locations import Connection, DatabaseUrl, Frame, LocalPath, Location, locate
 from streamreg.sources.csv.csv_options import CsvOptions
+from streamreg.sources.file_formats import CSV
 from streamreg.sources.file_sets import Files, find_files
-from streamreg.sources.frames import arrow_files, frame_source
+from streamreg.sources.frames import frame_source
 from streamreg.sources.source import RequiredColumns, Source
 from streamreg.sources.sql_table import Database, SqlTable
 
@@ -32,11 +34,11 @@ class Selection:
 def open_source(source: Any, selection: Selection, wanted: RequiredColumns) -> Source:
     location: Location = locate(source)
     found = find_files(location.path) if isinstance(location, LocalPath) else location
-    if selection.csv != CsvOptions() and not (isinstance(found, Files) and found.format == "csv"):
+    if selection.csv != CsvOptions() and not (isinstance(found, Files) and found.format is CSV):
         raise UsageError(
             "separator, decimal, encoding, skip_rows, missing, date_format and quote are for CSV files only."
         )
-    if isinstance(found, Frame) or (isinstance(found, Files) and found.format not in ("duckdb", "sqlite")):
+    if isinstance(found, Frame) or (isinstance(found, Files) and not found.format.is_database):
         return _open_rows(found, selection, wanted)
     with ExitStack() as on_failure:
         database = _open_database(found)
@@ -51,10 +53,8 @@ def _open_database(found: Files | DatabaseUrl | Connection) -> Database:
         raise SourceError(
             f"The pattern matches {len(found.paths)} database files. Fit each one, then merge the models."
         )
-    if isinstance(found, Files) and found.format == "duckdb":
-        from streamreg.sources.duckdb_database import DuckDatabase
-
-        return DuckDatabase.of_file(found.paths[0])
+    if isinstance(found, Files):
+        return resolve_name(found.format.opener)(found.paths[0])
     if isinstance(found, Connection) and found.library == "duckdb":
         from streamreg.sources.duckdb_database import DuckDatabase
 
@@ -63,8 +63,6 @@ def _open_database(found: Files | DatabaseUrl | Connection) -> Database:
     from streamreg.sources.backend import backend_class
     from streamreg.sources.sqlalchemy_database import AlchemyDatabase
 
-    if isinstance(found, Files):
-        return AlchemyDatabase(engines.sqlite_engine(found.paths[0], read_only=True))
     if isinstance(found, DatabaseUrl):
         return AlchemyDatabase(engines.create_engine(engines.parse_url(found.url)), from_url=True)
     if found.handle is found.handle.engine:
@@ -110,12 +108,4 @@ def _without_engine(found: Files | Frame, selection: Selection, wanted: Required
                 "connection, a DuckDB connection or relation, or an Arrow, pandas, Polars or Spark table."
             )
         return frame
-    if found.format == "parquet":
-        from streamreg.sources.parquet import ParquetFiles
-
-        return ParquetFiles(found.paths, wanted, found.is_set)
-    if found.format == "arrow":
-        return arrow_files(found.paths, wanted)
-    from streamreg.sources.csv.csv_files import CsvFiles
-
-    return CsvFiles(found.paths, selection.csv, wanted)
+    return resolve_name(found.format.opener)(replace(found, csv=selection.csv), wanted)

@@ -15,6 +15,7 @@ from streamreg.errors import SourceError
 from streamreg.names import Names
 from streamreg.sources import hive
 from streamreg.sources.arrow_columns import plain_column
+from streamreg.sources.file_sets import Files
 from streamreg.sources.parquet_schema import ParquetSchema, open_parquet
 from streamreg.sources.source import Batches, Request, RequiredColumns, Source, batch_of
 from streamreg.sources.sql_table import SqlTable
@@ -52,9 +53,9 @@ def _can_read_as_dictionary(footer: pq.FileMetaData, groups: range, names: list[
 
 
 class ParquetFiles(Source):
-    def __init__(self, files: Sequence[str], wanted: RequiredColumns, partitioned: bool) -> None:
-        self.files, self._wanted = tuple(files), wanted
-        self._footers = _Footers(self.files, wanted, partitioned)
+    def __init__(self, files: Files, wanted: RequiredColumns) -> None:
+        self.files, self._wanted = files.paths, wanted
+        self._footers = _Footers(self.files, wanted, partitioned=files.is_set)
         self._table: SqlTable | None = None
         known = self._footers.known()
         self.rows, self.pandas_metadata = known.rows, known.pandas_metadata

@@ -1,17 +1,21 @@
 """Reads from and writes to SQLite, whose columns may hold any type."""
 
 import os
+import sqlite3
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
 
+from streamreg.sinks.sink import Sink
 from streamreg.sinks.sql_types import SqlType, standard_type
-from streamreg.sinks.sqlalchemy_sink import AlchemySink
+from streamreg.sinks.sqlalchemy_sink import AlchemySink, alchemy_sink
 from streamreg.sources.backend import Backend
 from streamreg.sources.file_sets import find_files
+from streamreg.sources.sqlalchemy_database import AlchemyDatabase
 from streamreg.sql.dialects import Dialect, Vendor
 from streamreg.sql.table_names import TableName
 
@@ -130,6 +134,26 @@ class SqliteSink(AlchemySink):
             dropping = [f"DROP VIEW {self._sql(name)}"] * exists
             for statement in (*dropping, f"CREATE VIEW {self._sql(name)} AS {select}", *triggers):
                 run(statement)
+
+
+def _file_engine(path: str, read_only: bool) -> sa.Engine:
+    def connect() -> sqlite3.Connection:
+        # A writer that died has left a journal, which only a connection that may write can roll back.
+        mode = "rwc" if not read_only else "rw" if Path(f"{Path(path).resolve()}-journal").exists() else "ro"
+        uri = f"{Path(path).absolute().as_uri()}?mode={mode}"
+        connection = sqlite3.connect(uri, uri=True, check_same_thread=False)
+        connection.set_progress_handler(lambda: 0, 1_000_000)  # lets Ctrl-C into a long query
+        return connection
+
+    return sa.create_engine(sa.URL.create("sqlite", database=path), creator=connect, poolclass=sa.NullPool)
+
+
+def read_file(path: str) -> AlchemyDatabase:
+    return AlchemyDatabase(_file_engine(path, read_only=True))
+
+
+def write_file(path: str) -> Sink:
+    return alchemy_sink(_file_engine(path, read_only=False))
 
 
 VENDOR = Vendor(SQLITE, Sqlite, SqliteSink)

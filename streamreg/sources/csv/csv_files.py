@@ -2,7 +2,6 @@
 
 import copy
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -16,8 +15,8 @@ from streamreg.errors import DataError, SourceError
 from streamreg.names import Names, fold, listing
 from streamreg.sources.csv.csv_column import AmbiguousNaError, CsvColumn
 from streamreg.sources.csv.csv_layout import NUMBER, CsvLayout, find_layout
-from streamreg.sources.csv.csv_options import CsvOptions
 from streamreg.sources.csv.csv_spellings import NOTHING, TEXT
+from streamreg.sources.file_sets import Files
 from streamreg.sources.source import Batches, Request, RequiredColumns, Source, batch_of, first_line
 
 _BLOCK_BYTES = 1 << 20
@@ -35,14 +34,14 @@ class _Lessons:
 class CsvFiles(Source):
     cheap_to_read = False
 
-    def __init__(self, files: Sequence[str], options: CsvOptions, wanted: RequiredColumns) -> None:
-        self.files, self._options, self._wanted, self._lessons = tuple(files), options, wanted, _Lessons()
-        self._first = layout = find_layout(files[0], options, [*wanted.names, *wanted.kinds])
-        self._first_path = files[0]
-        self._is_whole = layout.is_whole and len(files) == 1
+    def __init__(self, files: Files, wanted: RequiredColumns) -> None:
+        self.files, self._wanted, self._lessons = files.paths, wanted, _Lessons()
+        self._first_path, self._options = files.paths[0], files.csv
+        self._first = layout = find_layout(self._first_path, files.csv, [*wanted.names, *wanted.kinds])
+        self._is_whole = layout.is_whole and len(self.files) == 1
         self._columns = [
             CsvColumn(
-                name, pa.array([row[at] for row in layout.sample], pa.string()), options, wanted, at in layout.quoted
+                name, pa.array([row[at] for row in layout.sample], pa.string()), files.csv, wanted, at in layout.quoted
             )
             for at, name in enumerate(layout.names)
         ]
