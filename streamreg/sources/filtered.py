@@ -4,7 +4,7 @@ import copy
 import threading
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -24,6 +24,7 @@ from streamreg.sources.duckdb_database import DuckDatabase, connect_memory, duck
 from streamreg.sources.duckdb_syntax import columns_in
 from streamreg.sources.source import Batches, Request, Source, runs_of
 from streamreg.sources.sql_table import SqlTable, parenthesised
+from streamreg.sql.table_names import TableName
 
 _TESTED_VALUES = 1 << 20
 Masked = Iterator[tuple[pa.RecordBatch, Array]]
@@ -40,6 +41,7 @@ class Filtered(Source):
         self.files, self.cheap_to_read, self.is_one_time = source.files, source.cheap_to_read, source.is_one_time
         self.hides_files, self.index_columns = source.hides_files, source.index_columns
         self.is_opaque, self.pandas_metadata = source.is_opaque, source.pandas_metadata
+        self.has_sql = source.has_sql  # `rows` stays unknown, as it does for a table with a `where`
         self._engine = connect_memory(threads=1)
         self._cursors = threading.local()
         self._tested = columns_in(self._engine, parenthesised(where), source.schema.names) or source.schema.names[:1]
@@ -132,6 +134,15 @@ class Filtered(Source):
 
     def dependencies(self) -> Dependencies:
         return self._source.dependencies()
+
+    def columns_of(self, table: TableName) -> list[str] | None:
+        return self._source.columns_of(table)
+
+    def identity(self) -> Sequence[Any] | None:
+        return self._source.identity()
+
+    def state(self) -> list[tuple[int, ...]]:
+        return self._source.state()
 
     def guessed(self) -> list[str]:
         return self._source.guessed()

@@ -75,6 +75,8 @@ class Request:
 
 
 class Source:
+    """A new source needs only `schema` and `parts`. The rest has defaults, and a wrapper must forward it."""
+
     schema: pa.Schema
     rows: int | None = None  # an estimate, for the progress bar
     files: tuple[str, ...] = ()  # what it reads on disk
