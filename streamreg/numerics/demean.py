@@ -21,7 +21,7 @@ _PATIENCE = 100  # iterations after which factoring the system is likely to be t
 
 @dataclass(frozen=True)
 class EffectCodes:
-    """Some rows: the level of each effect, and the weight."""
+    """For some rows, this holds the level of each effect, and the weight."""
 
     levels: list[Array]
     weight: Array
@@ -63,7 +63,7 @@ class Demeaner:
         return _total(self._each(lambda edges: _total(_link(edges, 0, at, sizes) @ parts[at] for at in self._others)))
 
     def _to_rest(self, first: Array, rest: Array | None = None) -> Array:
-        """For each level of the other effects, the sum over its rows of the values at the rows' other levels."""
+        """For each level of the other effects, sum over its rows the values at the rows' other levels."""
         sources, sizes = {0: first, **({} if rest is None else self._split(rest))}, self._sizes
 
         def apply(edges: EffectCodes) -> Array:
@@ -145,7 +145,7 @@ class Demeaner:
         return False
 
     def solve(self, sums: list[Array]) -> tuple[list[Array], list[Array]]:
-        """From each level's sums (levels, columns) of columns of length one at most, the effects that fit them.
+        """Find the effects that fit each level's sums (levels, columns), for columns of length one at most.
 
         Also returns what the effects leave of the sums, with which the explained squares are right to second order.
         """
@@ -154,7 +154,7 @@ class Demeaner:
         return [means - image, *self._split(solution).values()], [np.zeros(1), *self._split(residual).values()]
 
     def components(self, first: int, second: int) -> tuple[Array, Array]:
-        """The connected part of each level of two effects."""
+        """Label each level of two effects with its connected part."""
         labels = np.arange(self._sizes[first] + self._sizes[second], dtype=np.int32)
         count = len(labels)
         for edges in self._chunks():
@@ -168,7 +168,7 @@ class Demeaner:
         return labels[: self._sizes[first]], labels[self._sizes[first] :]
 
     def _null_vectors(self, count: int, random: np.random.Generator) -> list[Array]:
-        """Random values of the effects that sum to zero on every row."""
+        """Draw random values of the effects that sum to zero on every row."""
         guess = random.standard_normal((len(self._rest), count))
         through = self._to_first(guess) / self._first
         length = np.sqrt(self._rest.sum())
@@ -176,7 +176,7 @@ class Demeaner:
         return [image * length - through, *self._split(guess - solution * length).values()]
 
     def redundancy(self, groups: list[Array], group_count: int) -> tuple[Array, list[Array]]:
-        """For each group, the levels less the rank of their dummies; and one random null vector."""
+        """Return, for each group, the levels less the rank of their dummies; and one random null vector."""
         random = np.random.default_rng(0)
         parts = {pair: self.components(*pair) for pair in combinations(range(len(self._sizes)), 2)}
         # An effect that is constant within the levels of an earlier one adds nothing.
@@ -210,7 +210,7 @@ class Demeaner:
         )
 
     def _further_redundancy(self, groups: list[Array], group_count: int, random: np.random.Generator) -> Array:
-        """What the third and later effects repeat: the rank of random null vectors on their levels."""
+        """Count what the third and later effects repeat: the rank of random null vectors on their levels."""
         group, probes = np.concatenate(groups[2:]), np.zeros((sum(self._sizes[2:]), 0))
         while probes.shape[1] < _MOST_PROBES:
             probes = np.hstack(

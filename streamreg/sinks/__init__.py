@@ -1,1 +1,1 @@
-"""Where results go: files, and tables and views in databases."""
+"""Writes results to files, and to tables and views in databases."""

@@ -1,4 +1,4 @@
-"""Whether a column of a table can take new values as they are."""
+"""Tells whether a column of a table can take new values as they are."""
 
 from collections.abc import Iterable
 

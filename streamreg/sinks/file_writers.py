@@ -1,4 +1,4 @@
-"""Batches to Parquet or CSV."""
+"""Writes batches to Parquet or CSV."""
 
 import csv
 import io

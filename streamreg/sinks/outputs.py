@@ -19,7 +19,7 @@ def unnamed_column(position: int) -> str:
 
 @dataclass(frozen=True)
 class Results:
-    """One of the two tables of `write_results`."""
+    """This is one of the two tables of `write_results`."""
 
     marks: Sequence[str]
     name: str = "results"

@@ -1,4 +1,4 @@
-"""What writing to a database needs, whatever the driver.
+"""Plans a write to a database, whatever the driver.
 
 A table that exists is never dropped. To replace it is to delete its rows and bring its columns into line, so that its
 grants, indexes and triggers stay.
@@ -32,7 +32,7 @@ class TableWrite:
 
 @dataclass(frozen=True, eq=False)
 class WritePlan:
-    """A delivery that has been checked against the database, with every name as the database has it."""
+    """A plan is a write that has been checked against the database, with every name as the database has it."""
 
     name: TableName
     action: str  # "create", "replace" or "append"
@@ -92,7 +92,7 @@ class Sink:
         return tuple(stored_name(self.dialect, part) for part in name)
 
     def existing(self, name: TableName, kind: OutputKind, if_exists: str, as_view: bool = False) -> TableName | None:
-        """The table or view that the name means, if there is one. A table never replaces a view, nor a view a table."""
+        """Find the table or view that the name means. A table never replaces a view, nor a view a table."""
         schema = self._new_name(name)[:-1]
         for what, names in (("table", self.tables(schema)), ("view", self.views(schema))):
             if (found := find_table(self.dialect, name[-1], names, self.ignores_case())) is None:

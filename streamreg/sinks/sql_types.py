@@ -1,4 +1,4 @@
-"""Arrow's types as SQLAlchemy's, for new columns, and SQLAlchemy's as Arrow's, for those that exist."""
+"""Converts Arrow's types to SQLAlchemy's for new columns, and back for those that exist."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ SqlType = sa.types.TypeEngine[Any]
 
 
 class Spelt(sa.types.UserDefinedType[Any]):
-    """A type that SQLAlchemy has no name for."""
+    """This spells out a type that SQLAlchemy has no name for."""
 
     cache_ok = True
 

@@ -1,1 +1,1 @@
-"""Where rows come from. `opening.open_source` chooses the reader."""
+"""Reads rows from files, frames and databases. `open_source` chooses the reader."""

@@ -1,4 +1,4 @@
-"""Columns as other programs hand them over in Arrow, in the form in which a scan reads them."""
+"""Converts the Arrow columns that other programs hand over to the form in which a scan reads them."""
 
 from collections.abc import Iterable
 from typing import Any

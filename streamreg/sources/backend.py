@@ -1,4 +1,4 @@
-"""What can be done with any database that SQLAlchemy connects to."""
+"""Does what can be done with any database that SQLAlchemy connects to."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from streamreg.formula.kinds import Kind, kind_of
 from streamreg.sources import driver_types
 from streamreg.sources.source import RequiredColumns
-from streamreg.sql.dialects import DUCKDB, Dialect, enclosed, find_vendor
+from streamreg.sql.dialects import DUCKDB, Dialect, doubling_quoter, find_vendor
 from streamreg.sql.expressions import SOURCE
 from streamreg.sql.table_names import TableName
 
@@ -24,7 +24,7 @@ def run(connection: sa.Connection, sql: str, **options: Any) -> sa.CursorResult[
 
 
 class Backend:
-    """Its methods raise the driver's own errors."""
+    """A backend runs the sessions and catalog queries of one connection. It raises the driver's own errors."""
 
     is_server = True
     declares_types = False  # the driver's description of a result gives its types
@@ -96,14 +96,14 @@ class Backend:
         return self._list(schema, inspector.get_view_names, inspector.get_materialized_view_names)
 
     def ignores_case(self) -> bool:
-        """Whether two names of tables that differ only in case are one table."""
+        """Return whether two names of tables that differ only in case are one table."""
         return self.dialect.bare_names == "any"
 
     def is_stored(self, table: TableName) -> bool:
         return False
 
     def has_snapshot(self, table: TableName | None) -> bool:
-        """Whether the snapshot that `begin_reading` took covers this table, or for None, any query."""
+        """Return whether the snapshot that `begin_reading` took covers this table, or for None, any query."""
         return True
 
     def estimate_rows(self, table: TableName) -> int | None:
@@ -170,7 +170,7 @@ class Backend:
 def quoting_dialect(connection: sa.Connection, name: str) -> Dialect:
     """Describe a database of which nothing is known but how SQLAlchemy quotes its names."""
     preparer = connection.dialect.identifier_preparer
-    return Dialect(name, is_known=False, quote=enclosed(preparer.initial_quote, preparer.final_quote))
+    return Dialect(name, is_known=False, quote=doubling_quoter(preparer.initial_quote, preparer.final_quote))
 
 
 def backend_class(name: str) -> type[Backend]:

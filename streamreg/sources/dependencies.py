@@ -1,4 +1,4 @@
-"""The tables and files that users' SQL reads, so that none of them is taken for an output."""
+"""Finds the tables and files that users' SQL reads, so that none of them is taken for an output."""
 
 import re
 from collections.abc import Callable

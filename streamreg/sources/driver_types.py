@@ -1,4 +1,4 @@
-"""Arrow types for the columns that a database driver returns, and the conversion of its rows."""
+"""Chooses Arrow types for the columns that a database driver returns, and converts its rows."""
 
 import datetime as dt
 import re
@@ -48,7 +48,7 @@ def declared_field(description: Sequence[Any], kind: pa.DataType) -> pa.Field:
 
 
 def sampled_field(name: str, values: Sequence[Any], declared: str = "") -> pa.Field:
-    """From the values of the first rows, and SQLite's declared type."""
+    """Guess a column's type from the values of the first rows, and from SQLite's declared type."""
     counts = Counter(type(value) for value in values if value is not None)
     # SQLite keeps times as text, and a query's columns have no declared type.
     spelling = _ISO_TIMESTAMP if declared else _ISO_DATE
@@ -66,8 +66,8 @@ def sampled_field(name: str, values: Sequence[Any], declared: str = "") -> pa.Fi
     return pa.field(name, kind, metadata=GUESSED)
 
 
-def widened(field: pa.Field, value: Any) -> pa.Field | None:
-    """The next type to try for a column that holds a value that its type cannot."""
+def widen_field(field: pa.Field, value: Any) -> pa.Field | None:
+    """Return the next type to try for a column that holds a value that its type cannot."""
     if is_text(field.type):
         return None if b"as_text" in (field.metadata or {}) else field.with_type(pa.binary())
     steps = {pa.int64(): WHOLE_DECIMAL, WHOLE_DECIMAL: pa.float64(), pa.date32(): _MICROS}
@@ -80,8 +80,8 @@ def widened(field: pa.Field, value: Any) -> pa.Field | None:
     )
 
 
-def converted(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    """Never by rounding or by reading text as a number, both of which pyarrow would do if it were given the type."""
+def convert(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    """Convert values without rounding or reading text as a number, as pyarrow would if it were given the type."""
     if is_text(kind):
         try:
             return pa.array(values, kind)
@@ -125,17 +125,17 @@ def columns_of(rows: Sequence[Any], types: Sequence[pa.DataType]) -> list[pa.Arr
     arrays = []
     for position, (values, kind) in enumerate(zip(zip(*rows, strict=True), types, strict=True)):
         try:
-            arrays.append(converted(values, kind))
+            arrays.append(convert(values, kind))
         except CONVERSION_ERRORS:
             raise MisfitError(position, _offender(values, kind)) from None
     return arrays
 
 
 def _offender(values: Sequence[Any], kind: pa.DataType) -> Any:
-    """The first value that does not convert."""
+    """Return the first value that does not convert."""
     for value in values:
         try:
-            converted([value], kind)
+            convert([value], kind)
         except CONVERSION_ERRORS:
             return value
     return values[0]

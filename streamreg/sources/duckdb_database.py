@@ -1,4 +1,4 @@
-"""DuckDB files, connections and relations."""
+"""Reads DuckDB files, connections and relations."""
 
 import os
 import tempfile
@@ -77,7 +77,7 @@ def connect_memory(**settings: Any) -> duckdb.DuckDBPyConnection:
 
 
 def connect_file(path: str, read_only: bool) -> tuple[duckdb.DuckDBPyConnection, bool]:
-    """A connection, and whether it has the database to itself in this process."""
+    """Return a connection, and whether it has the database to itself in this process."""
     attempts: list[dict[str, Any]] = [{"read_only": read_only, "config": _OWN_SETTINGS}]
     # A file that this process has open already can only be joined with the same settings.
     attempts += [{"read_only": True}] * read_only + [{}]
@@ -109,7 +109,7 @@ def in_schema(schema: TableName) -> str:
 
 
 def catalog_names(connection: duckdb.DuckDBPyConnection, kind: str, schema: TableName) -> list[str]:
-    """Of the kind "table" or "view"."""
+    """List the names of one kind, "table" or "view"."""
     sql = f"SELECT DISTINCT {kind}_name FROM duckdb_{kind}s() WHERE NOT internal AND {in_schema(schema)}"
     return [name for (name,) in connection.execute(sql).fetchall()]
 
@@ -206,7 +206,7 @@ class DuckDatabase(Database):
             raise self._with_more_memory(error) from None
 
     def _with_more_memory(self, error: SourceError) -> SourceError:
-        """The error to raise: one that starts the read again, if more memory may help."""
+        """Return the error to raise: one that starts the read again, if more memory may help."""
         if not (self._private and "out of memory" in str(error).lower() and self._megabytes < _MOST_MEGABYTES):
             return error
         with self._recovery:

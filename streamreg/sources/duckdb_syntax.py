@@ -1,4 +1,4 @@
-"""What DuckDB's own parser finds in users' SQL."""
+"""Inspects users' SQL with DuckDB's own parser."""
 
 import json
 from collections.abc import Iterator

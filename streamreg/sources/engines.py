@@ -1,4 +1,4 @@
-"""From a URL to a SQLAlchemy engine, and from a driver's failure to a message with no password in it."""
+"""Makes a SQLAlchemy engine of a URL, and a message with no password in it of a driver's failure."""
 
 import importlib.util
 import re

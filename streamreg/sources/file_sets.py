@@ -1,4 +1,4 @@
-"""The files that a path, a folder or a glob holds, and their format."""
+"""Finds the files that a path, a folder or a glob holds, and their format."""
 
 import fnmatch
 import glob
@@ -38,11 +38,11 @@ class Files:
     csv: CsvOptions = field(default_factory=CsvOptions)
 
 
-def _format_named(path: str) -> FileFormat | None:
+def _format_by_name(path: str) -> FileFormat | None:
     return next((each for each in FORMATS if path.lower().endswith(each.suffixes)), None)
 
 
-def _format_of(head: bytes) -> FileFormat:
+def _format_by_content(head: bytes) -> FileFormat:
     return next(each for each in FORMATS if re.match(each.first_bytes, head))
 
 
@@ -59,7 +59,7 @@ def _first_bytes(path: str) -> bytes:
         )
         os.lseek(descriptor, 0, os.SEEK_SET)
         head = os.read(descriptor, 16)
-        if os.name == "posix" and (identity in _held or _format_of(head).is_database):
+        if os.name == "posix" and (identity in _held or _format_by_content(head).is_database):
             _held[identity] = descriptor
         else:
             os.close(descriptor)
@@ -68,7 +68,7 @@ def _first_bytes(path: str) -> bytes:
 
 def file_format(path: str) -> FileFormat:
     """A file's name decides before its first bytes do, except that a file named as CSV may be anything."""
-    if (named := _format_named(path)) and named.is_database:
+    if (named := _format_by_name(path)) and named.is_database:
         return named
     try:
         head = _first_bytes(path)
@@ -76,11 +76,11 @@ def file_format(path: str) -> FileFormat:
         raise SourceError(f"Cannot open {path}: {error.strerror}. Check its permissions.") from None
     if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise SourceError(f"{path} is a ZIP archive or a workbook. Unpack it, or save it as CSV.")
-    return named if named and named is not CSV else _format_of(head)
+    return named if named and named is not CSV else _format_by_content(head)
 
 
 def _is_hidden(name: str) -> bool:
-    """As are _SUCCESS, _temporary and checksums."""
+    """Return whether writers keep other things than rows under the name, such as _SUCCESS or a checksum."""
     return name.startswith(("_", ".")) and "=" not in name
 
 
@@ -130,11 +130,11 @@ def _in_folder(folder: str) -> list[str]:
 
 def _format_in_set(path: str, is_chosen: bool) -> FileFormat | None:
     """Return None for a file that holds no rows. Parquet is known by its content, whatever its name."""
-    if (named := _format_named(path)) and not named.is_database:
+    if (named := _format_by_name(path)) and not named.is_database:
         return named
     if not is_chosen and _NOT_DATA.search(path.replace(os.sep, "/")):
         with suppress(OSError):
-            return PARQUET if _format_of(_first_bytes(path)) is PARQUET else None
+            return PARQUET if _format_by_content(_first_bytes(path)) is PARQUET else None
         return None
     return file_format(path) if os.path.getsize(path) else None
 
@@ -150,7 +150,7 @@ def _one_format(paths: Sequence[str], location: str) -> Files:
         if (found := _format_in_set(path, is_choosy and fnmatch.fnmatch(os.path.basename(path), pattern)))
     }
     # A folder says nothing of its files, so there only a name can say that text is CSV. A glob vouches for them.
-    unknown = [path for path, found in formats.items() if is_folder and found is CSV and not _format_named(path)]
+    unknown = [path for path, found in formats.items() if is_folder and found is CSV and not _format_by_name(path)]
     most = Counter(formats.values()).most_common(1)[0][0] if formats else CSV
     if odd := unknown or [path for path, found in formats.items() if found != most]:
         reason = "may hold rows, and is neither Parquet nor named .csv"
@@ -161,7 +161,7 @@ def _one_format(paths: Sequence[str], location: str) -> Files:
     return Files(most, tuple(formats), is_set=True)
 
 
-def _matching(pattern: str) -> list[str]:
+def _expand_glob(pattern: str) -> list[str]:
     fixed = len(list(takewhile(lambda name: not glob.has_magic(name), pattern.split(os.sep))))
     matches = [
         path for path in glob.glob(pattern, recursive=True) if not any(map(_is_hidden, path.split(os.sep)[fixed:]))
@@ -169,7 +169,7 @@ def _matching(pattern: str) -> list[str]:
     return [path for match in matches for path in (_in_folder(match) if os.path.isdir(match) else [match])]
 
 
-def _distinct(paths: list[str]) -> tuple[str, ...]:
+def _distinct_files(paths: list[str]) -> tuple[str, ...]:
     """A file that a link such as `latest` also leads to counts once."""
     by_identity: dict[tuple[int, int], str] = {}
     for path in sorted(paths):
@@ -186,7 +186,7 @@ def find_files(location: str) -> Files:
         return Files(file_format(location), (location,), is_set=False)
     if os.path.exists(location) and not os.path.isdir(location):
         raise SourceError(f"{location} is not a regular file. Save the rows to a file first.")
-    paths = _distinct(_in_folder(location) if os.path.isdir(location) else _matching(location))
+    paths = _distinct_files(_in_folder(location) if os.path.isdir(location) else _expand_glob(location))
     _refuse_table_formats(paths)
     files = _one_format(paths, location)
     if not files.paths:
@@ -198,7 +198,7 @@ def find_files(location: str) -> Files:
 
 
 def would_be_found(location: str, path: str) -> bool:
-    """Whether a new file would belong to the set that a folder or a glob names."""
+    """Return whether a new file would belong to the set that a folder or a glob names."""
     location, path = os.path.abspath(location), os.path.abspath(path)
     if os.path.isdir(location):
         return path.startswith(os.path.join(location, "")) and not any(

@@ -1,4 +1,4 @@
-"""Users' SQL over sources that have no SQL engine of their own. DuckDB runs it."""
+"""Runs users' SQL in DuckDB, over sources that have no SQL engine of their own."""
 
 import copy
 import threading
@@ -32,7 +32,7 @@ DATA = "data"  # what a query calls the file or frame
 
 
 class Filtered(Source):
-    """`where`. Only the condition's own columns pass through DuckDB."""
+    """This applies a `where`. Only the condition's own columns pass through DuckDB."""
 
     repeatable = False  # a condition may read the clock, other data or random numbers
 
@@ -61,7 +61,7 @@ class Filtered(Source):
                 "`where` must test each row by itself. For aggregates and windows, use `query`."
             ) from None
 
-    def _passing(self, batches: list[pa.RecordBatch]) -> Array:
+    def _test(self, batches: list[pa.RecordBatch]) -> Array:
         if is_first := not hasattr(self._cursors, "cursor"):
             self._cursors.cursor = self._engine.cursor()
         table = pa.Table.from_batches(batches)
@@ -75,21 +75,21 @@ class Filtered(Source):
     def parts(self, request: Request) -> list[Batches]:
         if self._source.repeatable and self._source.cheap_to_read and not request.ordered:
             tested = self._source.parts(replace(request, columns=self._tested, keep_type=frozenset(self._tested)))
-            masked: Iterable[Masked] = map(self._tested_ahead, tested, self._source.parts(request))
+            masked: Iterable[Masked] = map(self._test_ahead, tested, self._source.parts(request))
         else:
             columns = list(dict.fromkeys([*request.columns, *self._tested]))
             wider = replace(request, columns=columns, keep_type=request.keep_type.union(self._tested))
-            masked = (self._tested_along(part, len(request.columns)) for part in self._source.parts(wider))
-        return [_applied(part, request.accepts_mask) for part in masked]
+            masked = (self._test_along(part, len(request.columns)) for part in self._source.parts(wider))
+        return [_apply_masks(part, request.accepts_mask) for part in masked]
 
-    def _tested_along(self, part: Batches, width: int) -> Masked:
+    def _test_along(self, part: Batches, width: int) -> Masked:
         for batch in part:
             if batch.num_rows:
-                yield batch.select(range(width)), self._passing([batch.select(self._tested)])
+                yield batch.select(range(width)), self._test([batch.select(self._tested)])
 
-    def _tested_ahead(self, tested: Batches, part: Batches) -> Masked:
-        """Many batches to a query, since each query costs milliseconds. A part in which no row passes is never read."""
-        verdicts = map(self._passing, runs_of(tested, _TESTED_VALUES // len(self._tested)))
+    def _test_ahead(self, tested: Batches, part: Batches) -> Masked:
+        """Test many batches in a query, since each costs milliseconds. A part in which no row passes is never read."""
+        verdicts = map(self._test, runs_of(tested, _TESTED_VALUES // len(self._tested)))
         failed = 0  # rows before the first verdicts in which any passes
         for waiting in verdicts:
             if waiting.any():
@@ -123,7 +123,7 @@ class Filtered(Source):
         digests = dict.fromkeys(self.files, 0)
         for run in runs_of(batches(), _TESTED_VALUES // len(self._tested)):
             ends = np.cumsum([batch.num_rows for batch in run])
-            for mask in np.split(self._passing(run) if ends[-1] else np.zeros(0, bool), ends[:-1]):
+            for mask in np.split(self._test(run) if ends[-1] else np.zeros(0, bool), ends[:-1]):
                 path = owners.popleft()
                 digests[path] = zlib.crc32(mask.tobytes(), digests[path])
         return {path: f"{of_files[path]}:{digest}" for path, digest in digests.items()}
@@ -144,8 +144,8 @@ class Filtered(Source):
     def state(self) -> list[tuple[int, ...]]:
         return self._source.state()
 
-    def guessed(self) -> list[str]:
-        return self._source.guessed()
+    def guessed_columns(self) -> list[str]:
+        return self._source.guessed_columns()
 
     def as_sql(self) -> SqlTable | None:
         table = self._source.as_sql()
@@ -164,7 +164,7 @@ class Filtered(Source):
         self._source.close()
 
 
-def _applied(part: Masked, accepts_mask: bool) -> Batches:
+def _apply_masks(part: Masked, accepts_mask: bool) -> Batches:
     for batch, mask in part:
         passing = np.count_nonzero(mask)
         if not passing:
@@ -178,7 +178,7 @@ def _applied(part: Masked, accepts_mask: bool) -> Batches:
 
 
 class Queried(SqlTable):
-    """`query` on a file or a frame, which is the table `data` in it."""
+    """This runs a `query` on a file or a frame, which is the table `data` in it."""
 
     def __init__(self, source: Source, query: str, where: str | None, batch_rows: int) -> None:
         if (table := source.as_sql()) is not None:
@@ -210,7 +210,7 @@ class Queried(SqlTable):
 
 
 class _Replayed:
-    """A source as an Arrow stream that starts afresh each time that DuckDB scans it."""
+    """This offers a source as an Arrow stream that starts afresh each time that DuckDB scans it."""
 
     def __init__(self, source: Source, batch_rows: int) -> None:
         self._source = source

@@ -1,4 +1,4 @@
-"""Data that is already in the program: Arrow, pandas, Polars, and any Arrow stream."""
+"""Reads data that is already in the program: Arrow, pandas, Polars, and any Arrow stream."""
 
 import datetime as dt
 import re
@@ -21,7 +21,7 @@ _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError)
 
 
 def _spans(rows: int, request: Request) -> list[range]:
-    """For each part, the first rows of its batches."""
+    """Return, for each part, the first rows of its batches."""
     starts = range(0, rows, request.batch_rows)
     step = max(1, len(starts) if request.ordered else -(-len(starts) // (request.threads * _PARTS_PER_THREAD)))
     return [starts[first : first + step] for first in range(0, max(len(starts), 1), step)]
@@ -32,7 +32,7 @@ def _plain_schema(table: pa.Table, wanted: RequiredColumns) -> pa.Schema:
     return pa.schema([plain_field(field, column.chunks, wanted) for field, column in pairs])
 
 
-def _selected(batch: pa.RecordBatch, request: Request, wanted: RequiredColumns) -> pa.RecordBatch:
+def _select(batch: pa.RecordBatch, request: Request, wanted: RequiredColumns) -> pa.RecordBatch:
     batch = batch if batch.schema.names == request.columns else batch.select(request.columns)
     pairs = zip(batch.schema, batch.columns, strict=True)
     return batch_of([plain_column(field, column, wanted) for field, column in pairs], request.columns)
@@ -57,25 +57,27 @@ class ArrowTable(Source):
         def read(starts: range) -> Batches:
             rows = self._table.slice(starts.start, len(starts) * request.batch_rows)
             for batch in rows.to_batches(request.batch_rows):
-                yield _selected(batch, request, self._wanted)
+                yield _select(batch, request, self._wanted)
 
         return [read(starts) for starts in _spans(self._table.num_rows, request)]
 
 
 class PandasFrame(Source):
-    """Converted a slice at a time, and only the columns that are read."""
+    """The frame is converted a slice at a time, and only in the columns that are read."""
 
     def __init__(self, frame: Any, wanted: RequiredColumns) -> None:
         named = [name for name in frame.index.names if name is not None and name not in frame.columns]
         self._wanted, self.rows, self._length = wanted, len(frame), len(frame)
-        self._columns = [self._typed(series) for _, series in (frame.reset_index(named) if named else frame).items()]
+        self._columns = [
+            self._infer_type(series) for _, series in (frame.reset_index(named) if named else frame).items()
+        ]
         self.schema = pa.schema([plain_field(field, empty, wanted) for _, field, empty in self._columns])
         self._index = pa.table({})
         if wanted.index and not wanted.query:
             self._add_index(frame, named)
 
     @staticmethod
-    def _typed(series: Any) -> tuple[Any, pa.Field, list[pa.Array]]:
+    def _infer_type(series: Any) -> tuple[Any, pa.Field, list[pa.Array]]:
         """Return the column, its Arrow type, and chunks with no rows, which still list a category's levels."""
         name = str(series.name)
         if series.dtype == object:
@@ -84,7 +86,7 @@ class PandasFrame(Source):
             except _CONVERSION_ERRORS:
                 kind, series = pa.string(), series.infer_objects()  # they may be periods or intervals
             if pa.types.is_temporal(kind) and _mixes_dates_and_times(series):
-                return PandasFrame._typed(series.map(_as_datetime))
+                return PandasFrame._infer_type(series.map(_as_datetime))
             if series.dtype == object:
                 return series, pa.field(name, kind), []
         try:
@@ -112,7 +114,7 @@ class PandasFrame(Source):
         self._index = index.select([name for name in index.column_names if name not in self.schema.names])
         self.schema = pa.schema([*self.schema, *self._index.schema])
 
-    def _converted(self, position: int, span: slice, request: Request) -> pa.Array:
+    def _convert(self, position: int, span: slice, request: Request) -> pa.Array:
         if position >= len(self._columns):
             return self._index.column(position - len(self._columns))[span].combine_chunks()
         series, field, _ = self._columns[position]
@@ -136,7 +138,7 @@ class PandasFrame(Source):
         def read(starts: range) -> Batches:
             for start in starts:
                 span = slice(start, start + request.batch_rows)
-                yield batch_of([self._converted(position, span, request) for position in positions], request.columns)
+                yield batch_of([self._convert(position, span, request) for position in positions], request.columns)
 
         return [read(starts) for starts in _spans(self._length, request)]
 
@@ -154,7 +156,7 @@ def _stream_errors() -> Iterator[None]:
 
 
 class ArrowStream(Source):
-    """Batches from other code, of which nothing is known. `batches` starts them anew, unless the stream is one-time."""
+    """Nothing is known of the code that gives these rows. `batches` starts them anew, unless they are one-time."""
 
     repeatable = False
     hides_files = is_opaque = True
@@ -184,7 +186,7 @@ class ArrowStream(Source):
             with _stream_errors():
                 for batch in self._batches(request.columns):
                     for start in range(0, batch.num_rows, request.batch_rows):
-                        yield _selected(batch.slice(start, request.batch_rows), request, self._wanted)
+                        yield _select(batch.slice(start, request.batch_rows), request, self._wanted)
 
         return [read()]
 
@@ -254,7 +256,7 @@ def _dict_source(data: dict[Any, Any], wanted: RequiredColumns) -> Source:
 
 
 def frame_source(data: Any, wanted: RequiredColumns) -> Source | None:
-    """None if `data` is no kind of frame."""
+    """Wrap a frame as a source, or return None if `data` is no kind of frame."""
     package, kind = type(data).__module__.partition(".")[0], type(data).__name__
     if hasattr(data, "iloc") and hasattr(data, "columns"):
         return PandasFrame(data, wanted)
@@ -264,10 +266,10 @@ def frame_source(data: Any, wanted: RequiredColumns) -> Source | None:
         return _dataset_source(data, wanted)
     if package == "polars" and kind == "LazyFrame":
 
-        def collected(columns: list[str]) -> Iterable[pa.RecordBatch]:
+        def collect(columns: list[str]) -> Iterable[pa.RecordBatch]:
             return (batch for frame in data.select(columns).collect_batches() for batch in pa.table(frame).to_batches())
 
-        stream = ArrowStream(pa.table(data.clear().collect()), collected, wanted)
+        stream = ArrowStream(pa.table(data.clear().collect()), collect, wanted)
         stream.cheap_to_read, stream.plan = False, data.explain(optimized=False)
         return stream
     if isinstance(data, pa.Table | pa.RecordBatch) or (package == "polars" and kind == "DataFrame"):

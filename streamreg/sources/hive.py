@@ -1,4 +1,4 @@
-"""Folders named key=value, which hold a column that the files under them may lack."""
+"""Reads folders named key=value, which hold a column that the files under them may lack."""
 
 import os
 import re
@@ -30,7 +30,7 @@ def folder_values(path: str) -> dict[str, str | None]:
 
 
 def writes_null_as_word(writer: str | None) -> bool:
-    """Whether a Parquet writer names the folder of NULLs key=NULL, as DuckDB did before 1.5."""
+    """Return whether a Parquet writer names the folder of NULLs key=NULL, as DuckDB did before 1.5."""
     version = re.match(r"DuckDB(?: version v(\d+)\.(\d+))?", writer or "")
     return version is not None and (int(version[1] or 0), int(version[2] or 0)) < (1, 5)
 

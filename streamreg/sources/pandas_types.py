@@ -1,4 +1,4 @@
-"""pandas' periods and intervals, which Arrow stores as numbers, as the labels that pandas prints."""
+"""Converts pandas' periods and intervals, which Arrow stores as numbers, to the labels that pandas prints."""
 
 import json
 from typing import Any

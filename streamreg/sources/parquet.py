@@ -1,4 +1,4 @@
-"""Parquet files, read by pyarrow, each thread with row groups of its own."""
+"""Reads Parquet files with pyarrow, each thread with row groups of its own."""
 
 import copy
 import glob
@@ -27,7 +27,7 @@ _READ_BUFFER = 1 << 16  # pages are decoded while they are still in cache, and a
 
 
 class _Footers:
-    """What is known of a set's columns. Of a large set, the first file is believed until another contradicts it."""
+    """This holds a set's columns. Of a large set, the first file is believed until another contradicts it."""
 
     def __init__(self, files: Sequence[str], wanted: RequiredColumns, partitioned: bool) -> None:
         self._files, self._wanted, self._partitioned = files, wanted, partitioned

@@ -1,4 +1,4 @@
-"""The columns of a set of Parquet files, from their footers and the names of their folders."""
+"""Finds the columns of a set of Parquet files, from their footers and the names of their folders."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -57,7 +57,7 @@ def _first_values(path: str, name: str) -> Iterator[pa.Array]:
 
 
 class ParquetSchema:
-    """It is made from the first `count` files. The folders' names of all the files count."""
+    """The schema comes from the footers of the first `count` files, and from the folders' names of all."""
 
     def __init__(self, files: Sequence[str], count: int, wanted: RequiredColumns, partitioned: bool) -> None:
         self.is_complete, self._wanted = count >= len(files), wanted

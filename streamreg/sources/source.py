@@ -1,4 +1,4 @@
-"""What a source is: a schema, and parts that yield Arrow batches."""
+"""Defines a source: a schema, and parts that yield Arrow batches."""
 
 import os
 import zlib
@@ -26,7 +26,7 @@ _FOOTER_BYTES = 4096
 
 @dataclass(frozen=True)
 class RequiredColumns:
-    """What is known about the columns before the source is opened."""
+    """This is what is known about the columns before the source is opened."""
 
     names: frozenset[str] = frozenset()
     numbers: frozenset[str] = frozenset()  # those that are plainly used as numbers
@@ -91,7 +91,7 @@ class Source:
     is_distributed: bool = False  # the rows are on other machines, and `parts` is not available
 
     def parts(self, request: Request) -> list[Batches]:
-        """Lazy iterators that together hold each row once. Several parts may be read at the same time."""
+        """Return lazy iterators that together hold each row once. Several may be read at the same time."""
         raise NotImplementedError
 
     def dependencies(self) -> Dependencies:
@@ -102,16 +102,16 @@ class Source:
         """Return the columns of one of its dependencies, if they can be looked up."""
         return None
 
-    def guessed(self) -> list[str]:
-        """Columns whose type comes from a sample, so that reading them may raise RestartError."""
+    def guessed_columns(self) -> list[str]:
+        """Return the columns whose type comes from a sample, so that reading them may raise RestartError."""
         return []
 
     def as_sql(self) -> "SqlTable | None":
-        """The same rows behind a SQL engine."""
+        """Return the same rows behind a SQL engine, if there is one."""
         return None
 
     def of_files(self, files: tuple[str, ...]) -> "Source | None":
-        """For a set of files, the rows of these."""
+        """For a set of files, return the rows of these."""
         return None
 
     def fingerprints(self, request: Request) -> dict[str, str]:
@@ -127,7 +127,7 @@ class Source:
         return None
 
     def state(self) -> list[tuple[int, ...]]:
-        """Differs after any of its files has been changed."""
+        """Return a value that differs after any of the source's files has been changed."""
         try:
             return [
                 (each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in map(os.stat, self.files)
@@ -144,7 +144,7 @@ class Source:
         """Read the guessed columns through, so that the schema is final."""
         for attempt in attempts():
             with attempt:
-                guessed = self.guessed()
+                guessed = self.guessed_columns()
                 request = Request(guessed, frozenset(guessed), batch_rows, ordered=True)
                 for part in self.parts(request) if guessed else ():
                     deque(part, maxlen=0)
@@ -165,7 +165,7 @@ def _file_fingerprint(path: str) -> str:
 
 
 def runs_of(batches: Iterable[pa.RecordBatch], least_rows: int) -> Iterator[list[pa.RecordBatch]]:
-    """Neighbouring batches of one schema, gathered until they have so many rows."""
+    """Gather neighbouring batches of one schema until they have so many rows."""
     run: list[pa.RecordBatch] = []
     rows = 0
     for batch in batches:

@@ -1,4 +1,4 @@
-"""A Spark DataFrame as a source. Its rows stay on the executors: see `scan.spark`."""
+"""Wraps a Spark DataFrame as a source. Its rows stay on the executors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,6 +50,6 @@ class SparkFrame(Source):
         return copy
 
     def selected(self, columns: list[str]) -> Any:
-        """Renamed by position, since Spark reads dots and backticks in a name as syntax."""
+        """Select columns under names by position, since Spark reads dots and backticks in a name as syntax."""
         renamed = self.frame.toDF(*(f"c{position}" for position in range(len(self.schema))))
         return renamed.select(*(f"c{self.schema.names.index(name)}" for name in columns))

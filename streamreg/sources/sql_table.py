@@ -1,4 +1,4 @@
-"""A table or query in a database, as a source."""
+"""Reads a table or a query in a database as a source."""
 
 import copy
 import re
@@ -24,7 +24,7 @@ class UnsummableError(DataError):
 
 
 class Database:
-    """One connection, inside one read-only transaction."""
+    """A database is read through one connection, inside one read-only transaction."""
 
     dialect: Dialect
     has_snapshot: bool = True
@@ -32,7 +32,7 @@ class Database:
     files: tuple[str, ...] = ()
 
     def table_names(self, schema: TableName) -> list[str]:
-        """Tables and views, in the default schema if none is given."""
+        """List the tables and views, in the default schema if none is given."""
         raise NotImplementedError
 
     def describe(self, relation: str, table: TableName | None, wanted: RequiredColumns) -> pa.Schema:
@@ -42,7 +42,7 @@ class Database:
         raise NotImplementedError
 
     def query(self, sql: str, types: Sequence[pa.DataType], is_large: bool = False) -> Batches:
-        """The result of streamreg's own query. Unless it `is_large`, it may be fetched whole."""
+        """Run streamreg's own query. Unless the result `is_large`, it may be fetched whole."""
         raise NotImplementedError
 
     def view_definition(self, name: TableName) -> str | None:
@@ -57,14 +57,14 @@ class Database:
         return None
 
     def is_stored(self, table: TableName) -> bool:
-        """Whether the table's rows are simply kept, and so are fixed by a snapshot. A view's are computed."""
+        """Return whether the table's rows are simply kept, and so fixed by a snapshot. A view's are computed."""
         return False
 
     def estimate_rows(self, table: TableName) -> int | None:
         return None
 
     def use_threads(self, threads: int) -> None:
-        """Only where the engine is streamreg's own."""
+        """Set the engine's threads, if the engine is streamreg's own."""
 
     @contextmanager
     def recoverable(self) -> Iterator[None]:
@@ -88,14 +88,14 @@ def resolve_table(database: Database, name: str | None) -> TableName:
 
 
 def parenthesised(sql: str) -> str:
-    """Users' SQL, safe against a final semicolon or comment."""
+    """Enclose users' SQL so that a final semicolon or comment does no harm."""
     return "(" + _FINAL_SEMICOLON.sub("", sql.strip()) + "\n)"
 
 
 def relation_sql(
     dialect: Dialect, table: TableName | None, query: str | None, where: str | None, columns: list[str] | None = None
 ) -> str:
-    """The user's rows, under the alias that streamreg's queries use. Without AS, which Oracle refuses."""
+    """Write the user's rows under the alias that streamreg's queries use. AS is left out, since Oracle refuses it."""
     rows = quoted_name(dialect, table) if table else parenthesised(query or "")
     if not (where or columns):
         return f"{rows} {SOURCE}"
@@ -103,7 +103,7 @@ def relation_sql(
     return f"(SELECT {listed or '*'} FROM {rows}{'' if table else ' q'}{condition}) {SOURCE}"
 
 
-def _restricted(relation: str, *conditions: str | None) -> str:
+def _add_conditions(relation: str, *conditions: str | None) -> str:
     tests = [f"({each})" for each in conditions if each]
     return relation + (f" WHERE {' AND '.join(tests)}" if tests else "")
 
@@ -153,13 +153,13 @@ class SqlTable(Source):
         return relation_sql(self.database.dialect, self.name, self.user_query, self.where, self._granted)
 
     def from_clause(self, *conditions: str | None) -> str:
-        return _restricted(self.relation, self.restriction, *conditions)
+        return _add_conditions(self.relation, self.restriction, *conditions)
 
     def fenced_from_clause(self, *conditions: str | None) -> str:
         """Unfenced, SQLite computes a view's key once to group the rows, and again to label each group."""
         if self.is_stored or not (fence := self.database.dialect.fence):
             return self.from_clause(*conditions)
-        return _restricted(f"(SELECT * FROM {self.from_clause()} {fence}) {SOURCE}", *conditions)
+        return _add_conditions(f"(SELECT * FROM {self.from_clause()} {fence}) {SOURCE}", *conditions)
 
     def select(self, columns: Sequence[str], limit: int | None = None) -> str:
         dialect = self.database.dialect
@@ -183,7 +183,7 @@ class SqlTable(Source):
             database, quoted_name(STANDARD, (*schema, found)), wanted=RequiredColumns(everything=False)
         ).schema.names
 
-    def guessed(self) -> list[str]:
+    def guessed_columns(self) -> list[str]:
         return [field.name for field in self.schema if b"guessed" in (field.metadata or {})]
 
     def reading(self, request: Request) -> str:

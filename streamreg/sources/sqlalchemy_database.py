@@ -1,4 +1,4 @@
-"""Any database that SQLAlchemy can connect to."""
+"""Reads any database that SQLAlchemy can connect to."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -94,20 +94,20 @@ class AlchemyDatabase(Database):
                     arrow = backend.fetch_arrow(sql, types) if self._from_url and not request.limit else None
                 is_streamed = self.connection.dialect.supports_server_side_cursors
                 with driver_errors(self._url, "read from"):
-                    for arrays in arrow or self._fetched(sql, types, request.batch_rows, is_streamed):
+                    for arrays in arrow or self._fetch(sql, types, request.batch_rows, is_streamed):
                         batch = batch_of(arrays, request.columns)
                         for start in range(0, batch.num_rows, request.batch_rows):
                             yield batch.slice(start, request.batch_rows)
             except MisfitError as misfit:
-                raise self._refitted(table, fields[misfit.position], misfit.value, request) from None
+                raise self._misfit_error(table, fields[misfit.position], misfit.value, request) from None
 
         return [batches()]
 
     @staticmethod
-    def _refitted(table: SqlTable, field: pa.Field, value: Any, request: Request) -> Exception:
+    def _misfit_error(table: SqlTable, field: pa.Field, value: Any, request: Request) -> Exception:
         if field.name not in request.keep_type and kind_of(field.type).is_number:
             return TextAsNumberError(field.name, value)
-        wider = driver_types.widened(field, value)
+        wider = driver_types.widen_field(field, value)
         if wider is None or (field.name not in request.keep_type and wider.type == pa.string()):
             return DataError(
                 f"Column {field.name!r} has the value {value!r}, which is no {field.type}. "
@@ -122,14 +122,14 @@ class AlchemyDatabase(Database):
         wants_cursor = is_large or not self._backend.has_serial_cursors
         is_streamed = wants_cursor and self.connection.dialect.supports_server_side_cursors
         try:
-            for arrays in self._fetched(sql, types, max(256, (1 << 19) // len(types)), is_streamed):
+            for arrays in self._fetch(sql, types, max(256, (1 << 19) // len(types)), is_streamed):
                 yield batch_of(arrays, [str(position) for position in range(len(types))])
         except MisfitError as misfit:
             raise UnsummableError(
                 f"A key column has the value {misfit.value!r}, unlike its others. Use strategy='stream'."
             ) from None
 
-    def _fetched(
+    def _fetch(
         self, sql: str, types: Sequence[pa.DataType], batch_rows: int, stream_results: bool
     ) -> Iterator[list[pa.Array]]:
         step = min(batch_rows, max(16, _FETCHED_VALUES // len(types)))

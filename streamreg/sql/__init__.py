@@ -1,1 +1,1 @@
-"""SQL text. Names are always quoted and values always written as literals."""
+"""Writes SQL text. Names are always quoted and values always written as literals."""

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from streamreg.sources.backend import Backend
 
 
-def enclosed(opening: str, closing: str) -> Callable[[str], str]:
+def doubling_quoter(opening: str, closing: str) -> Callable[[str], str]:
     return lambda text: opening + text.replace(closing, closing * 2) + closing
 
 
-def backslashed(opening: str, quote: str) -> Callable[[str], str]:
+def backslash_quoter(opening: str, quote: str) -> Callable[[str], str]:
     def write(text: str) -> str:
         for raw, escaped in (("\\", "\\\\"), (quote, "\\" + quote), ("\n", "\\n"), ("\r", "\\r")):
             text = text.replace(raw, escaped)
@@ -29,8 +29,8 @@ def backslashed(opening: str, quote: str) -> Callable[[str], str]:
     return write
 
 
-_standard_name = enclosed('"', '"')
-standard_text = enclosed("'", "'")
+_standard_name = doubling_quoter('"', '"')
+standard_text = doubling_quoter("'", "'")
 
 
 def extract_parts(weekday: str, hour: str = "EXTRACT(HOUR FROM {0})") -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Formula expressions as SQL."""
+"""Writes formula expressions as SQL."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ SOURCE = "src"  # the alias of the user's table in every query
 
 
 def chained(operator: str, operands: list[str]) -> str:
-    """Nested in groups, since engines limit the depth of an expression."""
+    """Join operands in nested groups, since engines limit the depth of an expression."""
     if len(operands) <= 16:
         return f"({f' {operator} '.join(operands)})"
     return chained(operator, [chained(operator, operands[first : first + 16]) for first in range(0, len(operands), 16)])
@@ -48,7 +48,7 @@ class Compiler:
         )
 
     def misfit_tests(self, names: Iterable[str]) -> dict[str, str]:
-        """Where a column can hold what is no number or date, which SQL would read as 0 or NULL: the test for that."""
+        """Write a test for each column that can hold what is no number or date, which SQL would read as 0 or NULL."""
         dialect = self.dialect
 
         def template(kind: Kind) -> str | None:
@@ -58,7 +58,7 @@ class Compiler:
         return {name: test.format(self.column(name)) for name in names if (test := template(self.kind(name)))}
 
     def number(self, expr: Expr) -> str:
-        """A float64, cast before any arithmetic."""
+        """Write an expression as a float64, cast before any arithmetic."""
         dialect = self.dialect
         if isinstance(expr, Literal):
             return dialect.to_double(dialect.number(float(expr.value)))
@@ -88,7 +88,7 @@ class Compiler:
         return parts[0] if len(parts) == 1 else f"({' * '.join(parts)})"
 
     def key(self, expr: Expr) -> str:
-        """A value that is equal in SQL exactly when it is equal in a stream."""
+        """Write a value that is equal in SQL exactly when it is equal in a stream."""
         dialect = self.dialect
         if isinstance(expr, Call) and expr.name == "I":
             return self.key(expr.args[0])
@@ -112,7 +112,7 @@ class Compiler:
         return templates.get(kind, "{0}").format(column)
 
     def key_literal(self, expr: Expr, value: Any) -> str:
-        """A literal to compare with `key(expr)`."""
+        """Write a literal to compare with `key(expr)`."""
         is_comparison = isinstance(value, bool) and not isinstance(expr, Column)
         return self.dialect.literal(int(value) if is_comparison else value)
 

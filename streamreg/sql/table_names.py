@@ -1,4 +1,4 @@
-"""Names of tables, as users write them and as databases keep them."""
+"""Converts names of tables from how users write them to how databases keep them."""
 
 import re
 import string
@@ -12,11 +12,11 @@ _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)  # databa
 
 
 class Quoted(str):
-    """A name that the user put in double quotes, so that its case counts."""
+    """The user put this name in double quotes, so its case counts."""
 
 
 def split_name(name: str) -> TableName:
-    """`schema.table` to its parts. A part with a dot in it is written in double quotes."""
+    """Split `schema.table` into its parts. A part with a dot in it is written in double quotes."""
     return tuple(bare or Quoted(quoted.replace('""', '"')) for quoted, bare in _PART.findall(name)) or (name,)
 
 

@@ -5,12 +5,12 @@ import sqlalchemy as sa
 
 from streamreg.sinks.sql_types import Spelt, SqlType, standard_type
 from streamreg.sinks.sqlalchemy_sink import AlchemySink
-from streamreg.sql.dialects import Dialect, Vendor, backslashed, extract_parts
+from streamreg.sql.dialects import Dialect, Vendor, backslash_quoter, extract_parts
 
 BIGQUERY = Dialect(
     "bigquery",
-    quote=backslashed("`", "`"),
-    text=backslashed("'", "'"),
+    quote=backslash_quoter("`", "`"),
+    text=backslash_quoter("'", "'"),
     double="FLOAT64",
     utc="DATETIME({0})",
     in_zone="DATETIME({0}, {1})",

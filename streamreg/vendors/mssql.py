@@ -6,13 +6,13 @@ from sqlalchemy.dialects import mssql
 
 from streamreg.sinks.sql_types import SqlType, arrow_type, standard_type
 from streamreg.sinks.sqlalchemy_sink import AlchemySink
-from streamreg.sql.dialects import Dialect, Vendor, enclosed
+from streamreg.sql.dialects import Dialect, Vendor, doubling_quoter
 
 MSSQL = Dialect(
     "mssql",
     sqlglot_name="tsql",
-    quote=enclosed("[", "]"),
-    text=enclosed("N'", "'"),
+    quote=doubling_quoter("[", "]"),
+    text=doubling_quoter("N'", "'"),
     double="FLOAT",
     ln="LOG",
     positive="CASE WHEN {0} > 0 THEN {0} END",

@@ -24,7 +24,7 @@ from streamreg.sources import driver_types
 from streamreg.sources.backend import Backend
 from streamreg.sources.driver_types import WHOLE_DECIMAL
 from streamreg.sources.source import RequiredColumns
-from streamreg.sql.dialects import Costs, Dialect, Vendor, enclosed, extract_parts, standard_text
+from streamreg.sql.dialects import Costs, Dialect, Vendor, doubling_quoter, extract_parts, standard_text
 from streamreg.sql.expressions import SOURCE
 from streamreg.sql.table_names import TableName, quoted_name
 
@@ -65,7 +65,7 @@ MARIADB = Dialect(
     sqlglot_name="mysql",
     costs=Costs(750.0, 0.0, 20.0, 20.0, 500.0, 1000.0, 900.0),
     selects_partitions=True,
-    quote=enclosed("`", "`"),
+    quote=doubling_quoter("`", "`"),
     text=_mysql_text,
     double="DOUBLE",
     # UNIX_TIMESTAMP gives what a TIMESTAMP column stores, whatever the session's zone.

@@ -1,4 +1,4 @@
-"""Rows from PostgreSQL as Arrow, through its ADBC driver."""
+"""Fetches rows from PostgreSQL as Arrow, through its ADBC driver."""
 
 import importlib.util
 from collections.abc import Iterator, Mapping, Sequence

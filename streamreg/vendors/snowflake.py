@@ -1,11 +1,11 @@
 """Writes SQL for Snowflake. It has not been run against a server."""
 
 from streamreg.sinks.sqlalchemy_sink import AlchemySink
-from streamreg.sql.dialects import Dialect, Vendor, backslashed, extract_parts
+from streamreg.sql.dialects import Dialect, Vendor, backslash_quoter, extract_parts
 
 SNOWFLAKE = Dialect(
     "snowflake",
-    text=backslashed("'", "'"),
+    text=backslash_quoter("'", "'"),
     double="DOUBLE",
     utc="CAST(CONVERT_TIMEZONE('UTC', {0}) AS TIMESTAMP_NTZ)",
     in_zone="CAST(CONVERT_TIMEZONE({1}, {0}) AS TIMESTAMP_NTZ)",

@@ -15,14 +15,14 @@ def has_fraction(cells: pa.Array) -> bool:
 
 
 class Codes:
-    """The spellings that one key column has had for each number."""
+    """This records the spellings that one key column has had for each number."""
 
     def __init__(self, column: str) -> None:
         self._column = column
         self._spelt: dict[float | str, str] = {}
 
     def would_merge(self, cells: pa.Array, spelling: Spelling) -> bool:
-        """Whether this way of reading numbers loses a difference. That between 1 and 1.0 is none."""
+        """Return whether this way of reading numbers loses a difference. That between 1 and 1.0 is none."""
         distinct = cells.drop_null().unique()
         if pc.match_substring_regex(distinct, _LONG_WHOLE).true_count:
             return True

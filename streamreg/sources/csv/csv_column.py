@@ -1,4 +1,4 @@
-"""One column of a CSV source: what its cells have shown about its type, and how to read them."""
+"""Learns the type of a CSV column from its cells, and reads them."""
 
 import re
 from functools import cached_property
@@ -45,7 +45,7 @@ class CsvColumn:
         self._is_code = False  # it is text only because its numbers would merge
         currency = spellings.currency_of(spellings.without_missing(sample, []))
         self._currency = currency if currency and self._is_amount() else None
-        self._sample = cells = self._trimmed(sample)
+        self._sample = cells = self._trim(sample)
         self._spellings = spellings.candidates(
             cells, options.decimal or ".,", options.date_format, wanted.was_date(name)
         )
@@ -91,14 +91,14 @@ class CsvColumn:
 
     @property
     def decimals(self) -> set[str]:
-        """The decimal marks that it can have."""
+        """Return the decimal marks that the column can have."""
         return {each.decimal for each in self._spellings if each.decimal}
 
     def limit_decimals(self, mark: str) -> None:
         if mark in self.decimals:
             self._spellings = [each for each in self._spellings if each.decimal in (None, mark)]
 
-    def _trimmed(self, cells: pa.Array) -> pa.Array:
+    def _trim(self, cells: pa.Array) -> pa.Array:
         cells = spellings.without_missing(cells, self.missing_words)
         if self._currency:
             cells = spellings.without_currency(cells, self._currency)
@@ -116,8 +116,8 @@ class CsvColumn:
         return not (self._is_number or is_date) and spellings.has_code(cells)
 
     def _leaves_doubt(self, cells: pa.Array) -> bool:
-        """Whether the first cells that are not integers change the column's type, or can be read in two ways."""
-        if not any(each.accepts(self._trimmed(cells)) for each in NUMBERS):
+        """Return whether the first cells that are not integers change the type, or can be read in two ways."""
+        if not any(each.accepts(self._trim(cells)) for each in NUMBERS):
             return False
         before = self.spelling
         self.learn(cells)
@@ -133,7 +133,7 @@ class CsvColumn:
 
     def learn(self, cells: pa.Array) -> None:
         """Strike off the spellings that these cells rule out."""
-        cells = self._trimmed(cells)
+        cells = self._trim(cells)
         if self._has_code(cells):
             self.keep_as_text()
         self._spellings = [each for each in self._spellings if each.accepts(cells)]
@@ -162,7 +162,7 @@ class CsvColumn:
         )
 
     def rivals(self) -> list[Spelling]:
-        """Spellings that fit all the cells so far and read them differently from the first."""
+        """Return the spellings that fit all the cells so far and read them differently from the first."""
         same_kind = [each for each in self._spellings[1:] if each.type == self.spelling.type]
         swapped = self.spelling.name.replace("%d", "%m", 1).replace("/%m", "/%d").replace("-%m", "-%d")
         is_day_first = self.spelling.name.startswith("%d")
@@ -193,7 +193,7 @@ class CsvColumn:
     def read(self, cells: pa.Array, keep_type: bool, coded: bool, refuses_na: bool) -> pa.Array:
         if self.spelling is TEXT:
             return self._text(cells, coded, refuses_na)
-        trimmed = self._trimmed(cells)
+        trimmed = self._trim(cells)
         if len(self.decimals) > 1 and not spellings.INTEGERS[0].accepts(trimmed) and self._leaves_doubt(cells):
             raise RestartError(f"The decimal mark of column {self.name!r} shows only late in the file.")
         as_number = self.is_numeric and not keep_type

@@ -1,4 +1,4 @@
-"""CSV files, parsed by pyarrow."""
+"""Reads CSV files, which pyarrow parses."""
 
 import copy
 from collections import deque
@@ -25,7 +25,7 @@ _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 
 @dataclass
 class _Lessons:
-    """What the rows have shown only after the sample. A set of files shares it with its subsets."""
+    """These facts showed only after the sample. A set of files shares them with its subsets."""
 
     has_na: bool = False  # among text
     escapes: bool = False
@@ -84,7 +84,7 @@ class CsvFiles(Source):
     def schema(self) -> pa.Schema:
         return pa.schema([(column.name, column.spelling.type) for column in self._columns])
 
-    def guessed(self) -> list[str]:
+    def guessed_columns(self) -> list[str]:
         return (
             []
             if self._is_whole
@@ -96,7 +96,7 @@ class CsvFiles(Source):
         subset.files = files
         return subset
 
-    def _requested(self, request: Request) -> list[CsvColumn]:
+    def _requested_columns(self, request: Request) -> list[CsvColumn]:
         names = self._first.names
         columns = (
             self._columns
@@ -110,17 +110,17 @@ class CsvFiles(Source):
         return columns
 
     def _is_used(self, column: CsvColumn, request: Request) -> bool:
-        """As opposed to only passing through."""
+        """Return whether the model uses the column, which otherwise only passes through."""
         return not request.ordered or self._wanted.is_named(column.name)
 
     def parts(self, request: Request) -> list[Batches]:
-        columns = self._requested(request)
+        columns = self._requested_columns(request)
         parts = [self._read(path, columns, request) for path in self.files]
         return [(batch for part in parts for batch in part)] if request.ordered else parts
 
     def reading(self, request: Request) -> str:
         """One file can settle how all are read. Any may have the code that shows others not to be numbers."""
-        columns = self._requested(request)
+        columns = self._requested_columns(request)
         if codes := [column.name for column in columns if column.may_be_codes and not self._is_whole]:
             for part in self.parts(replace(request, columns=codes, keep_type=frozenset(codes))):
                 deque(part, maxlen=0)
@@ -184,7 +184,7 @@ class CsvFiles(Source):
 
     @staticmethod
     def _decimal_marks(columns: list[CsvColumn]) -> set[str]:
-        """The mark for Arrow's own number parser, which has one for all columns."""
+        """Return the mark for Arrow's own number parser, which has one for all columns."""
         return next((column.decimals for column in columns if len(column.decimals) == 1), {".", ","})
 
     def _cells(
@@ -196,7 +196,7 @@ class CsvFiles(Source):
         request: Request,
         bare_na: bool = False,
     ) -> Batches:
-        """The columns as text, or as float64 if they are `direct`. A fit passes over rows that are wholly empty."""
+        """Yield the columns as text, or as float64 if they are `direct`. A fit passes over wholly empty rows."""
         escapes = layout.escapes or self._lessons.escapes
         positions = [self._position(column, layout, path) for column in columns]
         # A column that always has a value tells an empty row from one that only lacks the columns that are read.
@@ -254,7 +254,7 @@ class CsvFiles(Source):
                 raise _read_as_text(direct, first_line(error)) from None
             for row in ragged:
                 self._try_escapes(row.text, escapes)
-            raise _explained(path, error, ragged) from None
+            raise _explain(path, error, ragged) from None
 
     def _try_escapes(self, broken: str, escapes: bool) -> None:
         """A row that is broken, and has a backslash before a quote, shows the file to be written as Spark does."""
@@ -324,7 +324,7 @@ def _refuse_total(path: str, label: Any, layout: CsvLayout) -> None:
         )
 
 
-def _explained(path: str, error: Exception, ragged: list[Any]) -> SourceError:
+def _explain(path: str, error: Exception, ragged: list[Any]) -> SourceError:
     if ragged:
         row = ragged[0]
         return SourceError(

@@ -1,4 +1,4 @@
-"""The options that settle an ambiguous CSV file."""
+"""Checks the options that settle an ambiguous CSV file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

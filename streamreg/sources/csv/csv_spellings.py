@@ -1,4 +1,4 @@
-"""The ways in which numbers, truth values and dates are spelt in CSV cells.
+"""Lists the ways in which numbers, truth values and dates are spelt in CSV cells.
 
 A column starts with every spelling as a candidate. Those that fail on a value are struck off, and the first that is
 left gives the column its type.
@@ -143,7 +143,7 @@ _ISO_DATES = [
 
 
 def candidates(cells: pa.Array, decimals: str, date_format: str | None, is_date: bool) -> list[Spelling]:
-    """The spellings worth trying for a column that starts with these cells, the narrowest first."""
+    """Return the spellings worth trying for a column that starts with these cells, the narrowest first."""
     values = cells.drop_null().unique()
     example = values[0].as_py() if len(values) else None
     spellings = [NOTHING, *([_date_spelling(date_format, is_date=True)] if date_format else [])]
@@ -175,11 +175,11 @@ def without_currency(cells: pa.Array, sign: str) -> pa.Array:
 
 
 def without_missing(cells: pa.Array, words: Sequence[str]) -> pa.Array:
-    """Trimmed, and null where the cell is empty or one of the words."""
+    """Trim the cells, and make null those that are empty or one of the words."""
     cells = pc.utf8_trim_whitespace(cells)
     return pc.if_else(pc.is_in(cells, pa.array(["", *words])), pa.scalar(None, cells.type), cells)
 
 
 def has_code(cells: pa.Array) -> bool:
-    """A value such as 007, +4930 or 12E3, which reading it as a number would spoil."""
+    """Look for a value such as 007, +4930 or 12E3, which reading it as a number would spoil."""
     return bool(pc.any(pc.match_substring_regex(cells, r"^([0+]\d+|\d+E\d+)$")).as_py())

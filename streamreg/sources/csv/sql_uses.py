@@ -1,4 +1,4 @@
-"""How users' `where` and `query` treat a column, which settles its type where a CSV file leaves that in doubt."""
+"""Finds how users' `where` and `query` treat a column, which settles a type that a CSV file leaves in doubt."""
 
 import re
 from collections.abc import Iterator, Sequence
