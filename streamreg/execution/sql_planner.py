@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from itertools import chain, islice
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from streamreg.moments.levels import Keys
 from streamreg.moments.rows import Rows
 from streamreg.sources.source import Source
 from streamreg.sources.sql_table import SqlTable
-from streamreg.sql.dialects import named_dialect
+from streamreg.sql.dialects import PARQUET_COSTS, Costs, named_dialect
 from streamreg.sql.sum_queries import SumQueries, row_checksum
 
 _PILOT_ROWS = 4096
@@ -28,26 +27,6 @@ _FEW_VALUES = 64
 _MOST_ATOMS = 200  # past this, no engine's sums beat streaming
 _FEW_CELLS = 100_000
 _WORTH_PLANNING = 5_000_000  # rows of a local source; fewer are streamed in little more time than a plan takes
-
-
-class _Costs(NamedTuple):
-    """Nanoseconds, as measured with benchmarks/. All but the last are for each row."""
-
-    streamed_column: float
-    streamed_keyed_sum: float
-    column: float
-    sum: float
-    key: float
-    text_key: float
-    fetched_sum: float
-
-
-_COSTS = {
-    "parquet": _Costs(1.7, 1.0, 0.7, 0.42, 0.5, 8.0, 60.0),
-    "duckdb": _Costs(2.3, 1.0, 0.7, 0.42, 0.5, 8.0, 60.0),
-    "postgresql": _Costs(45.0, 0.0, 3.0, 4.3, 25.0, 60.0, 700.0),
-    **dict.fromkeys(("mariadb", "mysql"), _Costs(750.0, 0.0, 20.0, 20.0, 500.0, 1000.0, 900.0)),
-}
 
 
 def _pilot(scan: Scan) -> Rows | None:
@@ -60,14 +39,14 @@ def _pilot(scan: Scan) -> Rows | None:
 
 
 def _distinct(codes: Array) -> float:
-    """An estimate for the whole table, from how many values the sample has once and twice (Chao)."""
+    """Estimate their number in the whole table, from how many values the sample has once and twice (Chao)."""
     counts = np.bincount(codes)
     once, twice = (counts == 1).sum(), (counts == 2).sum()
     return float((counts > 0).sum() + once * (once - 1) / (2 * (twice + 1)))
 
 
 def _compression(scan: Scan, rows: Rows) -> tuple[tuple[int, ...], float]:
-    """The atoms to group by, and the number of cells."""
+    """Return the atoms to group by, and the number of cells."""
     design = scan.design
     keys = [*rows.groups, *(rows.keys[key] for key in design.layout.keys)]
     cells = _distinct(Keys(len(keys)).encode(keys, len(rows)))
@@ -86,7 +65,7 @@ def _compression(scan: Scan, rows: Rows) -> tuple[tuple[int, ...], float]:
     return tuple(sorted(discrete)), cells
 
 
-def _is_faster(scan: Scan, costs: _Costs, discrete: tuple[int, ...], cells: float, is_robust: bool) -> bool:
+def _is_faster(scan: Scan, costs: Costs, discrete: tuple[int, ...], cells: float, is_robust: bool) -> bool:
     design, is_local = scan.design, scan.source.cheap_to_read
     summed = len(design.atoms) - len(discrete)
     sums = summed * (summed + 1) / 2
@@ -109,17 +88,13 @@ def _is_faster(scan: Scan, costs: _Costs, discrete: tuple[int, ...], cells: floa
     return in_sql < streamed
 
 
-def _costs(source: Source) -> _Costs | None:
-    """None where streaming is taken without a look."""
-    name = (
-        source.database.dialect.name
-        if isinstance(source, SqlTable)
-        else "parquet"
-        if source.files and source.has_sql
-        else ""
-    )
-    is_small = source.cheap_to_read and (source.rows or 0) < _WORTH_PLANNING
-    return None if is_small or source.is_one_time else _COSTS.get(name)
+def _costs(source: Source) -> Costs | None:
+    """Return None where streaming is taken without a look."""
+    if source.is_one_time or (source.cheap_to_read and (source.rows or 0) < _WORTH_PLANNING):
+        return None
+    if isinstance(source, SqlTable):
+        return source.database.dialect.costs
+    return PARQUET_COSTS if source.files and source.has_sql else None
 
 
 def _check_forced(scan: Scan) -> None:

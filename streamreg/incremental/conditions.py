@@ -26,7 +26,11 @@ def _compared(bound: BoundTable, operator: str, value: Any) -> str:
     if isinstance(partition, Column) and compiler.kind(partition.name) in (Kind.INTEGER, Kind.DECIMAL):
         key = compiler.column(partition.name)
     exact = f"{key} {operator} {compiler.key_literal(partition, value)}"
-    if (column := _timestamp_column(bound)) is None or compiler.dialect.name == "sqlite" or not 1 < value.year < 9999:
+    if (
+        (column := _timestamp_column(bound)) is None
+        or compiler.dialect.compares_timestamps_as_text
+        or not 1 < value.year < 9999
+    ):
         return exact
     # A day wide of the mark, since the literal is read in the session's zone.
     near = value + dt.timedelta(days=1 if operator == "<" else -1)

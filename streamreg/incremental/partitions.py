@@ -97,7 +97,7 @@ def check_partitions(scan: Scan, stored: Fingerprints, skipped: list[Any]) -> Ch
             "refresh needs `partition`, a column or expression such as day, unless the source is a set of Parquet or "
             "CSV files."
         )
-    if not (isinstance(table, SqlTable) and table.database.dialect.tested) or table.is_one_time:
+    if not (isinstance(table, SqlTable) and table.database.dialect.selects_partitions) or table.is_one_time:
         return read_whole(scan)
     unchecked = frozenset(skipped)
     if skipped:

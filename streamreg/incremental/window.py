@@ -29,7 +29,7 @@ def scan_window(source: Source, design: Design, history: History, settings: Exec
         names = set(values)
         files = tuple(path for path in source.files if os.path.abspath(path) in names)
         return Scan.of((source.of_files(files) if names else None) or source, design, settings)
-    if isinstance(source, SqlTable) and source.database.dialect.tested and values:
+    if isinstance(source, SqlTable) and source.database.dialect.selects_partitions and values:
         bound, is_by_value = BoundTable(design, source), not design.order_of(design.partition)
         condition = conditions.from_on(bound, values[0]) if is_by_value else conditions.among(bound, values)
         return Scan.of(source.restrict(condition), design.without_splits(), settings)

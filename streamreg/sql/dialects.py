@@ -55,7 +55,6 @@ class Dialect:
     """In the templates, {0} is a column or an expression."""
 
     name: str
-    tested: bool = False  # run against a real server
     is_known: bool = True  # otherwise only its quoting is, and the rows can only be streamed
     sqlglot_name: str | None = None  # where it differs
     costs: Costs | None = None  # without them, the rows are streamed unless the user asks for SQL
@@ -157,7 +156,6 @@ def _duckdb_hash(values: list[tuple[str, bool]]) -> str:
 STANDARD = Dialect("standard")
 DUCKDB = Dialect(
     "duckdb",
-    tested=True,
     costs=Costs(2.3, 1.0, 0.7, 0.42, 0.5, 8.0, 60.0),
     selects_partitions=True,
     double="DOUBLE",

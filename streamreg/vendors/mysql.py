@@ -61,7 +61,6 @@ def _mysql_hash(digest: str, values: list[tuple[str, bool]]) -> str:
 
 MARIADB = Dialect(
     "mariadb",
-    tested=True,
     sqlglot_name="mysql",
     costs=Costs(750.0, 0.0, 20.0, 20.0, 500.0, 1000.0, 900.0),
     selects_partitions=True,

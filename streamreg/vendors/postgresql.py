@@ -50,7 +50,6 @@ def _postgresql_hash(values: list[tuple[str, bool]]) -> str:
 
 POSTGRESQL = Dialect(
     "postgresql",
-    tested=True,
     sqlglot_name="postgres",
     costs=Costs(45.0, 0.0, 3.0, 4.3, 25.0, 60.0, 700.0),
     selects_partitions=True,

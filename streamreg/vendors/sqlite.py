@@ -26,7 +26,6 @@ _SQLITE_MICROS = f"replace(substr(printf('%.9f', {_SQLITE_FRACTION}), 2, 7), '.0
 
 SQLITE = Dialect(
     "sqlite",
-    tested=True,
     selects_partitions=True,
     compares_timestamps_as_text=True,
     truth=None,
