@@ -31,8 +31,10 @@ Mapper = Callable[[Callable[[EffectCodes], Any]], Iterable[Any]]  # applies a fu
 
 
 def _link(edges: EffectCodes, first: int, second: int, sizes: Sequence[int]) -> Any:
-    levels = edges.levels[first], edges.levels[second]
-    return scipy.sparse.coo_array((edges.weight, levels), (sizes[first], sizes[second]))
+    matrix = scipy.sparse.coo_array((sizes[first], sizes[second]))
+    # Set directly, because the constructor would check every index again on every iteration.
+    matrix.coords, matrix.data = (edges.levels[first], edges.levels[second]), edges.weight
+    return matrix
 
 
 def _total(parts: Iterable[Array]) -> Array:
