@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,7 @@ from streamreg.moments.sums import COUNT, DROPPED, LOG_WEIGHT, MISSING, CellSums
 from streamreg.numerics import double_double as dd
 from streamreg.numerics.codes import TupleIndex, order_by
 from streamreg.numerics.products import row_products
-from streamreg.numerics.scatter import add_rows
+from streamreg.numerics.scatter import add_by_cell
 
 _SMALL_INPUT = 20_000  # rows that are summed exactly whatever their conditioning, since it costs next to nothing
 _SMALL_INPUT_ATOMS = 64
@@ -48,7 +47,7 @@ class _Table:
         self.size = 0
         self.products: Array = np.zeros((2, len(pairs), 0))
         self.float64_squares: Array = np.zeros((len(pairs.squares), 0))
-        self.plain: Array = np.zeros((0, len(pairs)))
+        self.plain: Array = np.zeros((len(pairs), 0))
         self.plain_rows = 0
 
     def reserve(self, size: int) -> None:
@@ -61,7 +60,7 @@ class _Table:
         self.float64_squares[:, cells] += float64_squares
 
     def reserve_plain(self, rows: int) -> Array:
-        self.plain = grow(self.plain, self.size, axis=0)
+        self.plain = grow(self.plain, self.size)
         self.plain_rows += rows
         return self.plain
 
@@ -78,16 +77,16 @@ class _Table:
 
     def flush(self, shift: Array) -> None:
         """Move the float64 sums, whose atoms had `shift` (atoms, cells) taken off, into the double-double ones."""
-        used = min(self.size, len(self.plain))
-        share = self.plain_rows / max(self.plain[:, 0].sum(), np.finfo(float).tiny)
+        used = min(self.size, self.plain.shape[1])
+        share = self.plain_rows / max(self.plain[0].sum(), np.finfo(float).tiny)
         shift = np.broadcast_to(shift, (len(shift), self.size))
         for start in range(0, used, step := max(1, dd.SLAB // len(self.pairs))):
             span = slice(start, min(start + step, used))
-            plain = self.plain[span].T
+            plain = self.plain[:, span]
             self.float64_squares[:, span] += plain[self.pairs.squares] * rounding_growth(plain[0] * share)
             fresh, kept = self.pairs.shift(dd.lift(plain), shift[:, span]), self.products[..., span]
             kept[:] = dd.add(kept, fresh) if kept.any() else fresh
-        self.plain, self.plain_rows = self.plain[:0].copy(), 0
+        self.plain, self.plain_rows = self.plain[:, :0].copy(), 0
 
 
 class MomentAccumulator:
@@ -259,15 +258,13 @@ class MomentAccumulator:
             if group is None:
                 self._base.float64_squares[:, 0] += row_products(shifted, weighted)
             else:
-                float64_squares = np.zeros((self._base.size, len(shifted)))
-                add_rows([(float64_squares, group)], lambda span: shifted[:, span] * weighted[:, span])
-                self._base.float64_squares[:, : len(float64_squares)] += float64_squares.T
+                add_by_cell([(self._base.float64_squares, group)], map(np.multiply, shifted, weighted))
         alike = defaultdict(list)  # tables with the same pairs share the work of forming the products
         for keys in cells:
             alike[self.layout.tables[keys].flat.tobytes()].append(keys)
         for each in alike.values():
             targets = [(self._tables[keys].reserve_plain(shifted.shape[1]), cells[keys]) for keys in each]
-            add_rows(targets, partial(self.layout.tables[each[0]].products, shifted), weight)
+            add_by_cell(targets, self.layout.tables[each[0]].products(shifted), weight)
         for keys in cells:
             if self._tables[keys].plain_rows > max(_PLAIN_RUN, 256 * self._tables[keys].size):
                 self._flush(keys)

@@ -6,10 +6,10 @@ the union of their keys, and no dummy column is ever needed.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement, pairwise
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -49,24 +49,11 @@ class Pairs:
         """Positions of the pairs (a, a)."""
         return np.flatnonzero(self.left == self.right)
 
-    @cached_property
-    def _runs(self) -> list[tuple[int, slice, slice]]:
-        """Stretches of pairs with one left atom and neighbouring right ones: that atom, those, and the pairs."""
-        breaks = [0, *(np.flatnonzero((np.diff(self.right) != 1) | (np.diff(self.left) != 0)) + 1).tolist(), len(self)]
-        return [
-            (int(self.left[first]), slice(int(self.right[first]), int(self.right[stop - 1]) + 1), slice(first, stop))
-            for first, stop in pairwise(breaks)
-        ]
-
-    def products(self, atoms: Array, span: slice) -> Array:
-        """(pairs, rows), for a run of the rows."""
-        block = atoms[:, span]
-        if self.flat[-1] == len(self) - 1 < self.atom_count:  # only the first atoms themselves
-            return block[: len(self)]
-        out = scratch((len(self), block.shape[1]))
-        for left, right, pairs in self._runs:
-            np.multiply(block[left], block[right], out=out[pairs])
-        return out
+    def products(self, atoms: Array) -> Iterator[Array]:
+        """Yield each pair's product for every row. Each overwrites the one before, so that they stay in cache."""
+        out = scratch((atoms.shape[1],))
+        for left, right in zip(self.left.tolist(), self.right.tolist(), strict=True):
+            yield np.multiply(atoms[left], atoms[right], out=out) if left else atoms[right]
 
     def position(self, a: Array | int, b: Array | int) -> Array:
         return np.searchsorted(self.flat, np.minimum(a, b) * self.atom_count + np.maximum(a, b))

@@ -13,7 +13,7 @@ from streamreg.moments.accumulate import grow
 from streamreg.moments.hashing import buckets, hash_rows
 from streamreg.moments.levels import Keys
 from streamreg.numerics.codes import positions_by
-from streamreg.numerics.scatter import add_rows
+from streamreg.numerics.scatter import add_by_cell
 
 BUDGET_BYTES = 24 << 20  # for each table of sums; what is more goes to disk
 _KEY_WORDS = 8  # what the index of a cluster takes, in float64s
@@ -30,25 +30,24 @@ class ScoreTable:
 
     def _clear(self) -> None:
         self._keys = Keys(self._key_count)
-        self._sums: Array = np.zeros((0, self._width))
+        self._sums: Array = np.zeros((self._width, 0))
 
     def add(
         self, keys: list[pa.Array], entries: Sequence[tuple[Array | int, Array]], factor: Array | None = None
     ) -> None:
         cluster = self._keys.encode(keys, len(keys[0]))
-        self._sums = grow(self._sums, len(self._keys), axis=0)
+        self._sums = grow(self._sums, len(self._keys))
         if entries and len(entries) == self._width:
-            add_rows([(self._sums, cluster)], lambda span: np.array([values[span] for _, values in entries]), factor)
+            add_by_cell([(self._sums, cluster)], [values for _, values in entries], factor)
         else:
             for at, values in entries:
-                np.add.at(
-                    self._sums.reshape(-1), cluster * self._width + at, values if factor is None else values * factor
-                )
+                cell = at * self._sums.shape[1] + cluster
+                np.add.at(self._sums.reshape(-1), cell, values if factor is None else values * factor)
         if len(self._keys) > self._most:
             self.spool.append(self.drain())
 
     def drain(self) -> pa.RecordBatch:
-        arrays = [*self._keys.values(), *map(to_arrow, self._sums[: len(self._keys)].T)]
+        arrays = [*self._keys.values(), *map(to_arrow, self._sums[:, : len(self._keys)].copy())]
         self._clear()
         return pa.RecordBatch.from_arrays(arrays, [str(at) for at in range(len(arrays))])
 

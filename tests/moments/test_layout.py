@@ -36,7 +36,9 @@ def test_pairs_are_the_crossings_and_their_margins(kind):
 @pytest.mark.parametrize("kind", CROSSINGS)
 def test_each_pair_gets_the_product_of_its_atoms(kind):
     pairs, atoms = Pairs.of(5, CROSSINGS[kind]), np.vstack([np.ones(9), np.random.default_rng(0).normal(size=(4, 9))])
-    np.testing.assert_array_equal(pairs.products(atoms, slice(2, 7)), (atoms[pairs.left] * atoms[pairs.right])[:, 2:7])
+    np.testing.assert_array_equal(
+        [each.copy() for each in pairs.products(atoms)], atoms[pairs.left] * atoms[pairs.right]
+    )
 
 
 @pytest.mark.parametrize("kind", CROSSINGS)
