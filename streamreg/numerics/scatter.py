@@ -8,19 +8,22 @@ import numpy as np
 from streamreg.arrays import Array
 
 _FEW_VALUES = 1 << 16  # not worth loading scipy.sparse for
+_FEW_CELLS = 4  # each add would wait for the one before, so that dense dummies are faster
 
 
 def _dummies(codes: Array, cells: int, weight: Array | None) -> Any:
+    weight = np.ones(len(codes)) if weight is None else weight
+    if cells <= _FEW_CELLS:
+        return (codes == np.arange(cells)[:, None]) * weight
     from scipy.sparse import csc_array
 
-    weight = np.ones(len(codes)) if weight is None else weight
     return csc_array((weight, codes, np.arange(len(codes) + 1)), (cells, len(codes)))
 
 
 def add_by_cell(targets: Sequence[tuple[Array, Array]], columns: Iterable[Array], weight: Array | None = None) -> None:
     """For each (sums, codes), and each column j: sums[j, codes] += weight x column. `sums` is (columns, cells).
 
-    A product with sparse dummies releases the GIL, which np.add.at does not. But it allocates all the cells anew, so it
+    A product with dummies releases the GIL, which np.add.at does not. But it allocates all the cells anew, so it
     pays only where they are not far more than the rows.
     """
     dummies = [

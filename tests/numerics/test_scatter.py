@@ -7,7 +7,7 @@ from streamreg.numerics.scatter import add_by_cell
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])
-@pytest.mark.parametrize("cells", [1, 7, 20_000])
+@pytest.mark.parametrize("cells", [1, 7, 20_000, 90_000])
 @pytest.mark.parametrize(("rows", "width"), [(1, 1), (300, 4), (30_001, 5), (300, 300)])
 @pytest.mark.usefixtures("summation")
 def test_rows_are_added_to_what_their_cells_hold(rows, width, cells, is_weighted):
