@@ -117,6 +117,7 @@ MANY = [f"c{at}" for at in range(10)]
     ],
     ids=lambda formula: formula[:16],
 )
+@pytest.mark.slow
 def test_nonsense_is_refused(formula):
     names = ["x", "y", "z", "w", "f", *(MANY if len(formula) > 20 else [])]
     with pytest.raises((ValueError, LookupError, RecursionError)):

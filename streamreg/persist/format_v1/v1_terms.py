@@ -8,7 +8,7 @@ from .v1_formula import Node, V1Leaf, require
 
 T = TypeVar("T")
 ABSENT, CONTRASTS, ALL_LEVELS = range(3)
-_MOST_TERMS, _MOST_DEGREE, _MOST_STEPS = 4_000, 10, 10_000_000
+_MOST_TERMS, _MOST_DEGREE, _MOST_STEPS = 4_000, 10, 3_000_000
 
 
 class V1Algebra(Generic[T]):
