@@ -81,7 +81,7 @@ class Traits:
             vcov=COVARIANCES[model.vcov.estimator],
             effect_count=len(model.design.effects),
             has_instruments=model.design.has_instruments,
-            has_groups=bool(model.design.by),
+            has_groups=bool(model.design.by) and not model.is_one_group,
             has_offset=model.design.offset_atom is not None,
             has_smearing=model.statistics.smearing is not None,
             has_penalty=model.penalty is not None,

@@ -10,7 +10,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ import streamreg as sr
 from streamreg.arrays import table_of
 from streamreg.atomic_files import refuse_if_input
 from streamreg.cli.printing import fit_json, print_csv, print_fit, print_json, print_table
+from streamreg.combinations import Property, Task, require
 from streamreg.errors import UsageError
 from streamreg.numerics.distributions import check_level
 from streamreg.persist.saving import check_replaceable
@@ -90,9 +91,9 @@ def _deliver(fit: Fitted, arguments: Namespace) -> None:
 
 
 def _single(path: str, task: str) -> Fit:
-    if not isinstance(fit := sr.load(path), Fit):
-        raise UsageError(f"{task} cannot be combined with by. In Python, take one group's fit: sr.load(path)[group].")
-    return fit
+    remedy = "In Python, take one group's fit: sr.load(path)[group]."
+    require(model_of(fit := sr.load(path)), Task(task, Property.UNGROUPED, remedy))
+    return cast(Fit, fit)
 
 
 def demo(arguments: Namespace) -> None:

@@ -16,7 +16,6 @@ from streamreg.execution.executor import Executor
 from streamreg.execution.scan import Scan
 from streamreg.formula.design import Design
 from streamreg.moments.sums import COUNT, Moments
-from streamreg.sources.sql_table import UnsummableError
 
 Extra = TypeVar("Extra")
 
@@ -56,14 +55,11 @@ def _refine(executor: Executor, design: Design, moments: Moments) -> Solution:
     )
     doubted = needs_refinement(solution)
     if doubted.any() and executor.can_sum_again and (again := executor.sum_again(solution.equations.moments, doubted)):
-        solution = replace(solve_sums(design, again, executor.workers), is_exact=executor.can_sum_exactly)
+        solution = replace(solve_sums(design, again, executor.workers), is_exact=True)
     # A group that is too small to fit needs no digits, unless it is a partition, which others will join.
     matters = has_enough_rows(solution.equations) | (design.partition is not None)
-    if not executor.can_sum_exactly and (needs_refinement(solution) & matters).any():
-        raise UnsummableError(
-            "The database's float64 sums cannot give 12 digits here: some columns are collinear or nearly so, or the "
-            "fit is nearly perfect. Use strategy='auto' or 'stream', which sum in higher precision."
-        )
+    if (needs_refinement(solution) & matters).any():
+        executor.vouch_for_sums()
     return solution
 
 

@@ -56,7 +56,6 @@ class Executor(ABC):
     """
 
     strategy: str
-    can_sum_exactly: bool  # in double-double
 
     def __init__(self, scan: Scan) -> None:
         self.scan = scan
@@ -86,6 +85,10 @@ class Executor(ABC):
     @abstractmethod
     def sum_again(self, moments: Moments, doubted: Array) -> Moments | None:
         """Return the statistics with more precise sums for the doubted groups, or None if there is no better way."""
+
+    @abstractmethod
+    def vouch_for_sums(self) -> None:
+        """Raise unless sums that are still doubted, and cannot be improved, are good by a test of the executor's."""
 
     def reduce(self, start: Callable[[], Reducer[Result]], combine: Combine[Result]) -> Result:
         """Show every row to one of several reducers, and combine their results. A database cannot do this."""

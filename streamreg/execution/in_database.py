@@ -36,7 +36,6 @@ class SqlExecutor(Executor):
     """It has the database make the sums. Unless the table is known to repeat, its queries are compared."""
 
     strategy = "sql"
-    can_sum_exactly = False
 
     def __init__(self, scan: Scan, bound: BoundTable, queries: SumQueries, is_large: bool) -> None:
         """If it `is_large`, the cells may be too many to fetch at once."""
@@ -73,6 +72,12 @@ class SqlExecutor(Executor):
             return None
         self._queries = replace(self._queries, shift=[0.0, *mean.tolist()])
         return self.moments()
+
+    def vouch_for_sums(self) -> None:
+        raise UnsummableError(
+            "The database's float64 sums cannot give 12 digits here: some columns are collinear or nearly so, or the "
+            "fit is nearly perfect. Use strategy='auto' or 'stream', which sum in higher precision."
+        )
 
     def score_moments(self, start: Callable[[], Reducer[ScoreMoments]], residual: LinearForm) -> ScoreMoments:
         with self._querying():
