@@ -13,18 +13,18 @@ Array = NDArray[Any]
 _FLOAT64 = pa.float64().id
 
 
-def _padded(length: int) -> int:
+def _pad(length: int) -> int:
     """Each row starts on a cache line, and long rows are staggered so that they do not share cache sets."""
     return length if length < 512 else (length + 7) // 16 * 16 + 8
 
 
 def scratch(shape: tuple[int, ...]) -> Array:
-    """An uninitialised float64 array for use within a batch.
+    """Return an uninitialised float64 array for use within a batch.
 
     It comes from Arrow's pool, since malloc hands large blocks back to the system and then faults them in again.
     """
     *outer, length = shape
-    padded = _padded(length)
+    padded = _pad(length)
     size = math.prod(outer) * padded
     return (
         np.frombuffer(pa.allocate_buffer(8 * size), np.float64).reshape(*outer, padded)[..., :length]
@@ -38,22 +38,22 @@ def _ones(length: int) -> pa.Array:
     return to_arrow(np.ones(length))
 
 
-def stacked_on_ones(arrays: list[pa.Array]) -> Array:
-    """A row of ones, then float64 arrays with no nulls. It is one copy, so threads trade the GIL once."""
+def stack_on_ones(arrays: list[pa.Array]) -> Array:
+    """Return a row of ones, then float64 arrays with no nulls. It is one copy, so threads trade the GIL once."""
     length = len(arrays[0])
     ones = _ones(1 << length.bit_length())
-    gap = ones[: _padded(length) - length]
+    gap = ones[: _pad(length) - length]
     joined = pa.concat_arrays([piece for array in (ones[:length], *arrays) for piece in (array, gap)])
     return raw_values(joined).reshape(len(arrays) + 1, -1)[:, :length]
 
 
 def _bits(buffer: pa.Buffer, offset: int, length: int) -> Array:
-    packed = np.frombuffer(buffer, np.uint8)[offset // 8 : (offset + length + 7) // 8]
-    return np.unpackbits(packed, bitorder="little")[offset % 8 :][:length].view(bool)
+    pack = np.frombuffer(buffer, np.uint8)[offset // 8 : (offset + length + 7) // 8]
+    return np.unpackbits(pack, bitorder="little")[offset % 8 :][:length].view(bool)
 
 
 def raw_values(array: pa.Array) -> Array:
-    """The values of a fixed-width array, without a copy. Null slots hold anything."""
+    """Return the values of a fixed-width array, without a copy. Null slots hold anything."""
     kind = array.type
     if kind.id == _FLOAT64 and len(array):
         return np.frombuffer(array.buffers()[1], np.float64, len(array), array.offset * 8)
@@ -67,7 +67,7 @@ def raw_values(array: pa.Array) -> Array:
 
 
 def null_mask(array: pa.Array) -> Array | None:
-    """True where a value is null, or None when none is."""
+    """Return True where a value is null, or None when none is."""
     if isinstance(array, pa.DictionaryArray) and array.dictionary.null_count:
         array = array.dictionary_decode()
     if not array.null_count:
@@ -78,18 +78,18 @@ def null_mask(array: pa.Array) -> Array | None:
 
 
 def to_arrow(values: Array, nulls: Array | None = None) -> pa.Array:
-    """An Arrow array of the values, null where `nulls` is true."""
+    """Return an Arrow array of the values, null where `nulls` is true."""
 
-    def packed(flags: Array) -> pa.Buffer:
+    def pack(flags: Array) -> pa.Buffer:
         return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
-    validity = packed(~nulls) if nulls is not None and nulls.any() else None
-    data = packed(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    validity = pack(~nulls) if nulls is not None and nulls.any() else None
+    data = pack(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
 
 
 def nullable(values: Array) -> pa.Array:
-    """An Arrow array in which NaN has become null."""
+    """Return an Arrow array in which NaN has become null."""
     return to_arrow(values, np.isnan(values))
 
 
@@ -102,7 +102,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def plain(array: pa.Array) -> pa.Array:
-    """The same values in a layout that every Arrow kernel accepts."""
+    """Return the same values in a layout that every Arrow kernel accepts."""
     if isinstance(array, pa.NumericArray):
         return array
     if isinstance(array, pa.ExtensionArray):
@@ -116,8 +116,8 @@ def plain(array: pa.Array) -> pa.Array:
     return array
 
 
-def decoded(array: pa.Array) -> pa.Array:
-    """The plain values behind a dictionary array, or the array itself."""
+def decode(array: pa.Array) -> pa.Array:
+    """Return the plain values behind a dictionary array, or the array itself."""
     if pa.types.is_dictionary(array.type):
         return plain(array.dictionary).take(array.indices)
     return plain(array)
@@ -141,12 +141,12 @@ def from_values(values: list[Any], kind: pa.DataType) -> pa.Array:
 def table_of(**columns: Array | pa.Array | Sequence[str | None]) -> pa.Table:
     """NaN becomes null, and a list is text."""
 
-    def converted(values: Any) -> pa.Array:
+    def convert(values: Any) -> pa.Array:
         if isinstance(values, np.ndarray):
             return nullable(values) if values.dtype.kind == "f" else to_arrow(values)
         return values if isinstance(values, pa.Array) else texts(values)
 
-    return pa.Table.from_arrays([converted(values) for values in columns.values()], list(columns))
+    return pa.Table.from_arrays([convert(values) for values in columns.values()], list(columns))
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:

@@ -70,7 +70,7 @@ def locate(given: Any) -> Location:
 
 
 def holds_connection(location: Location) -> bool:
-    """Whether reading it occupies a connection that its owner may want to use meanwhile."""
+    """Return whether reading it occupies a connection that its owner may want to use meanwhile."""
     if isinstance(location, Connection):
         return location.library == "duckdb" or hasattr(location.handle, "in_transaction")
     return isinstance(location, Frame) and location.library == "duckdb"

@@ -47,7 +47,7 @@ class Names:
             self._folded.setdefault(fold(name), []).append(name)
 
     def find(self, name: str) -> str | None:
-        """An exact match, else the only match that ignores case and outer spaces."""
+        """Return an exact match, else the only match that ignores case and outer spaces."""
         similar = self._folded.get(fold(name)) or self._folded.get(fold(cut_short(name)), [])
         matches = [each for each in similar if each == name] or similar
         if len(matches) > 1:

@@ -159,7 +159,7 @@ def write_results(
     for (table_name, kind), table in zip(
         _result_tables(name), (tables.with_groups(model, group, coefficients), tables.glance(model, level)), strict=True
     ):
-        table = tables.led_by(
+        table = tables.prepend_columns(
             ["run_at", "formula"], [take(each, np.zeros(len(table), np.int64)) for each in constants], table
         )
         table_writes.append(TableWrite(table_name, kind, table.schema, table.to_batches))

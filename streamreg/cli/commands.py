@@ -37,14 +37,14 @@ FROM (
 )"""
 
 
-def _picked(arguments: Namespace, *names: str) -> dict[str, Any]:
+def _pick(arguments: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names}
 
 
 def _keywords(arguments: Namespace, function: Callable[..., Any]) -> dict[str, Any]:
     """Return the flags that were given for a function's keywords. Each keyword has a flag of its own name."""
     names = [name for name, each in inspect.signature(function).parameters.items() if each.kind is each.KEYWORD_ONLY]
-    return {name: value for name, value in _picked(arguments, *names).items() if value is not None}
+    return {name: value for name, value in _pick(arguments, *names).items() if value is not None}
 
 
 def _note(message: str) -> None:
@@ -144,7 +144,7 @@ def show(arguments: Namespace) -> None:
         return _deliver(model, arguments)
     _keep(model, arguments)
     parameters = {"anova": ["type"], "rolling": ["window", "level"], "glance": ["level"]}.get(what, [])
-    return print_table(getattr(model, what)(**_picked(arguments, *parameters)), arguments.format)
+    return print_table(getattr(model, what)(**_pick(arguments, *parameters)), arguments.format)
 
 
 def refresh(arguments: Namespace) -> None:
@@ -191,7 +191,7 @@ def submodel(arguments: Namespace) -> None:
 
 
 def _penalty(arguments: Namespace) -> dict[str, Any]:
-    return {**_picked(arguments, "penalty", "l1_ratio", "standardize"), "alphas": arguments.alpha or arguments.alphas}
+    return {**_pick(arguments, "penalty", "l1_ratio", "standardize"), "alphas": arguments.alpha or arguments.alphas}
 
 
 def penalize(arguments: Namespace) -> None:

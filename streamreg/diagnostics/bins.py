@@ -18,7 +18,7 @@ FINE_EDGES = np.sinh(np.linspace(-_FINE_REACH, _FINE_REACH, FINE + 1))
 
 
 def axis_limits(profile: Profile) -> Array:
-    """(axes, 2)"""
+    """Return the low and high end of each axis."""
     least, greatest, total, squares = profile.ranges
     mean = total / profile.powers[0]
     variance = squares / profile.powers[0] - mean**2
@@ -57,16 +57,16 @@ class Binner:
         residual, count = found.standardized, found.rows.frequency
         *axes, response = self._maker.axes(found)
 
-        def counted(across: Array, up: Array) -> Array:
+        def count_rows(across: Array, up: Array) -> Array:
             return np.bincount(across * UP + up, count, ACROSS * UP).reshape(ACROSS, UP)
 
         height, weighted = _bin(residual, (-_REACH, _REACH), UP), residual if count is None else residual * count
         for at, values in enumerate(axes):
             across = _bin(values, self._limits[at], ACROSS)
-            bins.counts[at] += counted(across, height)
+            bins.counts[at] += count_rows(across, height)
             bins.sums[at] += np.bincount(across, weighted, ACROSS)
             if at == 1:
-                bins.scatter[:] += counted(across, _bin(response, self._limits[-1], UP))
+                bins.scatter[:] += count_rows(across, _bin(response, self._limits[-1], UP))
         bins.fine[:] += np.bincount(_bin(np.arcsinh(residual), (-_FINE_REACH, _FINE_REACH), FINE), count, FINE)
 
     def finish(self) -> Bins:

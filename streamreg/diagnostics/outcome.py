@@ -47,7 +47,7 @@ class Diagnostics:
         return {title: figure for section in figures(self._findings).values() for title, figure in section.items()}
 
     def html(self) -> str:
-        """The report, as one self-contained page."""
+        """Return the report, as one self-contained page."""
         require_matplotlib()
         from streamreg.diagnostics.page import page
 

@@ -63,7 +63,7 @@ def _images(figures: dict[str, Figure]) -> str:
 
 
 def _rows(findings: Findings) -> str:
-    """Of the source that the report read, which need not be the one that was fitted."""
+    """Count the rows of the source that the report read, which need not be the one that was fitted."""
     model, profile = findings.model, findings.profile
     row_counts = profile.moments.row_counts[:, 0]
     counts = [("examined", row_counts[COUNT]), ("dropped for a missing value", row_counts[DROPPED])]

@@ -188,7 +188,7 @@ def _over_time(findings: Findings) -> Named:
 
 
 def figures(findings: Findings) -> dict[str, dict[str, Figure]]:
-    """By section, then by title."""
+    """Return the figures by section, then by title."""
     model, design = findings.model, findings.model.design
     atoms, fit = plotted_atoms(design), {}
     if not design.by and model.kept.any():

@@ -16,20 +16,20 @@ from streamreg.results.text import number
 _EXPLAINED_TERMS = 3
 
 
-def _logged(expr: Expr) -> str | None:
+def _name_in_log(expr: Expr) -> str | None:
     return label(expr.args[0]) if isinstance(expr, Call) and expr.name == "log" else None
 
 
 def _in_words(model: Model, expr: Expr, slopes: Array) -> str:
     """What goes with a small step in one term. Several slopes are those of the groups."""
     cause = f"one more unit of {label(expr)}"
-    if name := _logged(expr):
+    if name := _name_in_log(expr):
         cause, slopes = f"1% more {name}", slopes * math.log(1.01)
     design, family = model.design, model.family
     response = label(design.response)
     if not family.is_least_squares and family.ratio_of is None:
         response = f"linear predictor of {response}"
-    logged = _logged(design.response) if family.is_least_squares else None
+    logged = _name_in_log(design.response) if family.is_least_squares else None
     ratio_of = family.ratio_of.format(response) if family.ratio_of else logged
 
     def change(slope: float) -> str:
@@ -44,7 +44,7 @@ def _in_words(model: Model, expr: Expr, slopes: Array) -> str:
 
 
 def _slopes(model: Model) -> list[str]:
-    """The clearest effects of numeric terms that stand alone, so that "other terms being equal" means something."""
+    """Return the clearest effects of numeric terms that stand alone, for which "all else equal" has a meaning."""
     design = model.design
     estimates, errors = tables.estimates(model)
     uses = [

@@ -45,7 +45,7 @@ class SqlExecutor(Executor):
         self._checksums: dict[str, int] = {}
 
     def can_fall_back(self, error: Exception) -> bool:
-        """Whether to stream the rows instead. If the fault lies with the source, the stream will meet it too."""
+        """Return whether to stream the rows instead. If the fault lies with the source, the stream will meet it too."""
         may_come_of_other_rows = isinstance(error, DataError) and bool(self._checksums)
         is_mendable = isinstance(error, SourceError | UnsummableError) or may_come_of_other_rows
         return is_mendable and self.scan.settings.strategy == "auto"

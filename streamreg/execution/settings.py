@@ -56,5 +56,5 @@ class ExecutionSettings:
         return self.threads or _cores()
 
     def rows_for(self, columns: int) -> int:
-        """Long enough to hide Python's share, short enough to stay in cache, and always taller than wide."""
+        """Return a batch length that hides Python's share, stays in cache, and is always taller than wide."""
         return self.batch_rows or min(1 << 17, max(1 << 13, _BATCH_VALUES // columns // 1024 * 1024))

@@ -26,7 +26,7 @@ _MISSING = "streamreg is missing on the executors"
 
 
 def ship(function: Callable[[Batches], Batches]) -> Callable[[Batches], Batches]:
-    """The function in a wrapper that runs without streamreg, so that it can say when that is missing."""
+    """Wrap the function in one that runs without streamreg, so that it can say when that is missing."""
     payload, version, missing = cloudpickle.dumps(function), __version__, _MISSING
 
     def run(batches: Any) -> Any:
@@ -46,7 +46,7 @@ def ship(function: Callable[[Batches], Batches]) -> Callable[[Batches], Batches]
 
 
 def _pack(task: Callable[[], tuple[Any, int]]) -> Iterator[pa.RecordBatch]:
-    """One row out for each task, at its end, so that a task that is retried has left nothing behind."""
+    """Yield one row out for each task, at its end, so that a task that is retried has left nothing behind."""
     from pyspark import TaskContext
 
     try:
@@ -105,13 +105,13 @@ class SparkExecutor(StreamExecutor):
         def read(batches: Batches) -> Batches:
             rows = 0
 
-            def counted() -> Batches:
+            def count_rows() -> Batches:
                 nonlocal rows
                 for batch in coalesce(batches, least_rows):
                     rows += batch.num_rows
                     yield batch
 
-            return _pack(lambda: (consume(counted()), rows))
+            return _pack(lambda: (consume(count_rows()), rows))
 
         def merge(batches: Batches) -> Batches:
             return _pack(
@@ -133,7 +133,7 @@ class SparkExecutor(StreamExecutor):
 def map_on_spark(
     source: SparkFrame, columns: list[str], function: Callable[[pa.RecordBatch], pa.RecordBatch], schema: pa.Schema
 ) -> Any:
-    """A DataFrame of the function's batches."""
+    """Return a DataFrame of the function's batches."""
 
     def apply(batches: Batches) -> Batches:
         with one_blas_thread():

@@ -87,12 +87,12 @@ class Spooled(Source):
         spool = self._spool = Spool()
         self._columns = request.columns
 
-        def copied(part: Batches) -> Batches:
+        def copy(part: Batches) -> Batches:
             for batch in part:
                 spool.append(batch)
                 yield batch
 
-        return [copied(part) for part in self._source.parts(request)]
+        return [copy(part) for part in self._source.parts(request)]
 
     def _select(self, batches: Batches, columns: list[str]) -> Batches:
         positions = list(map(self._columns.index, columns))

@@ -41,10 +41,10 @@ def one_blas_thread() -> Iterator[None]:
 
 def coalesce(batches: Iterable[pa.RecordBatch], least_rows: int) -> Batches:
     """Joins small batches, which would each cost as much Python as a large one."""
-    return map(_joined, runs_of(batches, least_rows))
+    return map(_join, runs_of(batches, least_rows))
 
 
-def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+def _join(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     if len(batches) == 1:
         return batches[0]
 
@@ -122,7 +122,7 @@ def _raise_failure(futures: list[Future[Any]]) -> None:
 
 
 def in_order(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """`map` on threads, with only a few results waiting at a time."""
+    """Run `map` on threads, with only a few results waiting at a time."""
     if threads == 1:
         yield from map(function, items)
         return
@@ -137,7 +137,7 @@ def in_order(function: Callable[[Item], Result], items: Iterable[Item], threads:
 
 
 def in_rounds(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """`in_order` for a reader that may be left half read: between results nothing runs, and BLAS is as it was."""
+    """Map in order for a reader that may be left half read: between results nothing runs, and BLAS is as it was."""
     items = iter(items)
     waiting = list(islice(items, threads))
     with ThreadPoolExecutor(threads, "streamreg") as pool:

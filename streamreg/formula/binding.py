@@ -115,7 +115,7 @@ class _Binder:
         return Call(name, (moment, Literal(zone, "")) if (zone := self._zone(moment)) else (moment,))
 
     def _others(self, taken: set[str]) -> list[Factor]:
-        """What `.` stands for. A column with no name is a row index that was saved by accident."""
+        """Return what `.` stands for. A column with no name is a row index that was saved by accident."""
         names = [name for name in self._kinds if name not in taken and name.strip()]
         return [self._factor(Factor(self._column(name, name.strip()))) for name in names]
 

@@ -56,7 +56,7 @@ def _check_text(design: Design, key: int, levels: pa.Array) -> None:
 
 
 def _cells_of(moments: Moments, key: int) -> tuple[Array, Array]:
-    """The pairs of a group and a level that have rows."""
+    """Return the pairs of a group and a level that have rows."""
     keys = min((keys for keys in moments.tables if key in keys), key=len)
     return moments.tables[keys].cells[0], moments.tables[keys].cells[1 + keys.index(key)]
 
@@ -103,7 +103,7 @@ class Columns:
         return {key: Levels(values) for key, values in self.levels.items()}
 
     def codes(self, key: int, values: pa.Array) -> Array:
-        """The position of each value among the levels, or -1."""
+        """Return the position of each value among the levels, or -1."""
         return self._finders[key].find(values)
 
     @cached_property
@@ -124,7 +124,7 @@ class Columns:
         return self.starts[len(self.design.regressors)]
 
     def per_column(self, values: list[Any]) -> Array:
-        """A value for each block, repeated over its columns."""
+        """Return a value for each block, repeated over its columns."""
         return np.repeat(values, np.diff(self.starts))
 
     @cached_property
@@ -132,7 +132,7 @@ class Columns:
         return self.per_column([block.atom for block in self.design.blocks])
 
     def offset(self, block: Block, codes: dict[int, Array]) -> Array | int:
-        """The column within a block, from level codes. The first category varies fastest."""
+        """Return the column within a block, from level codes. The first category varies fastest."""
         offset: Any = 0
         for part in reversed(block.parts):
             if part.key is not None:
@@ -170,7 +170,7 @@ class Columns:
         )
 
     def reference(self, part: Part) -> Array:
-        """Each group's reference level: the one asked for if the group has it, else its first."""
+        """Return each group's reference level: the one asked for if the group has it, else its first."""
         assert part.key is not None
         seen = self.seen[part.key]
         first = seen.argmax(axis=1) if seen.shape[1] else np.zeros(len(seen), np.int64)

@@ -49,8 +49,8 @@ def _weight(values: Values, expr: Expr | None, is_frequency: bool) -> Array | No
     return weight
 
 
-def _unweighted(values: Values, design: Design) -> list[Array]:
-    """Masks of the rows of weight zero, which count nowhere."""
+def _zero_weight_masks(values: Values, design: Design) -> list[Array]:
+    """Return masks of the rows of weight zero, which count nowhere."""
     exprs = [expr for expr in (design.weights, design.frequency) if expr is not None]
     return [mask & values.present(expr) for expr in exprs if (mask := values.number(expr) == 0).any()]
 
@@ -94,7 +94,7 @@ def _evaluate(design: Design, batch: pa.RecordBatch, with_nan: bool) -> Rows:
         for name in design.required
         if (mask := values.missing(name, with_nan or name in design.beside_atoms)) is not None
     }
-    skipped += _unweighted(values, design)
+    skipped += _zero_weight_masks(values, design)
     dropped = None
     if missing:
         incomplete = reduce(np.logical_or, missing.values())

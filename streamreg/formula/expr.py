@@ -41,7 +41,7 @@ def column_names(*exprs: Expr | None) -> Iterator[str]:
 
 
 def label(expr: Expr) -> str:
-    """The name of an expression in results."""
+    """Return the name of an expression in results."""
     if isinstance(expr, Call) and expr.name == YES:
         return label(expr.args[0])
     return expr.name if isinstance(expr, Column) else text(expr)

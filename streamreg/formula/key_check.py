@@ -12,7 +12,7 @@ from streamreg.formula.values import as_float
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_897  # the years 1 to 9999, in days since 1970
 
 
-def accented(values: pa.Array) -> list[str]:
+def find_accented(values: pa.Array) -> list[str]:
     """Return the values that Unicode may have a second spelling for."""
     if not is_text(values.type):
         return []
@@ -33,7 +33,7 @@ def check_spellings(name: str, values: Iterable[str]) -> None:
 
 
 def check_key(name: str, values: pa.Array) -> None:
-    check_spellings(name, accented(values))
+    check_spellings(name, find_accented(values))
     if pa.types.is_date(values.type) or pa.types.is_timestamp(values.type):
         days = as_float(name, values.drop_null())
         if not ((days >= _FIRST_DAY) & (days <= _LAST_DAY)).all():

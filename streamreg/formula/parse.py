@@ -70,7 +70,7 @@ class Formula:
     instruments: Node | None = None
 
     def names(self) -> tuple[set[str], set[str], bool]:
-        """The columns named, those of them that are not plainly keys, and whether `.` stands for more."""
+        """Return the columns named, those of them that are not plainly keys, and whether `.` stands for more."""
         terms = [Factor(self.response), *_leaves(self.regressors, self.endogenous, self.instruments)]
         factors = [leaf for leaf in (*terms, *_leaves(self.effects)) if isinstance(leaf, Factor)]
         numbers = [leaf for leaf in terms if isinstance(leaf, Factor) and not leaf.forced]

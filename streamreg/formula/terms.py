@@ -20,11 +20,11 @@ class Expander(Generic[Part]):
         self._bind, self._others = bind, others
 
     def terms(self, node: Node, intercept: bool = False) -> list[tuple[Part, ...]]:
-        """By degree, then as written."""
+        """Return the terms by degree, then as written."""
         return sorted(self._expand(node, {frozenset(): ()} if intercept else {}).values(), key=len)
 
     def _expand(self, node: Node, terms: Terms[Part]) -> Terms[Part]:
-        """`terms` with the node's added."""
+        """Return `terms` with the node's added."""
         if isinstance(node, Factor):
             part = self._bind(node)
             terms.setdefault(frozenset([part]), (part,))
@@ -92,7 +92,7 @@ def _check_count(count: int) -> None:
 
 
 def codings(term: Sequence[Part], categorical: Sequence[bool], spanned: set[frozenset[Part]]) -> list[tuple[int, ...]]:
-    """How to code each part, for each block of columns that the term adds to what is `spanned`, which is updated.
+    """Return how to code each part, in each block that the term adds to what is `spanned`, which is updated.
 
     A term spans one piece for every subset of its categories, each coded by contrasts. The new pieces are kept, and
     two that differ only by one category are joined by coding that category with all its levels.
@@ -103,17 +103,17 @@ def codings(term: Sequence[Part], categorical: Sequence[bool], spanned: set[froz
         if piece not in spanned:
             spanned.add(piece)
             pieces.append(coding)
-    return _joined(pieces)
+    return _join(pieces)
 
 
-def _joined(pieces: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+def _join(pieces: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
     blocks: list[tuple[int, ...]] = []
     for piece in sorted(pieces, key=lambda coding: -coding.count(ABSENT)):
         for block in blocks:
             differing = [at for at, codes in enumerate(zip(piece, block, strict=True)) if codes[0] != codes[1]]
             if len(differing) == 1 and (piece[at := differing[0]], block[at]) == (CONTRASTS, ABSENT):
                 blocks.remove(block)
-                blocks = _joined([*blocks, (*piece[:at], ALL_LEVELS, *piece[at + 1 :])])
+                blocks = _join([*blocks, (*piece[:at], ALL_LEVELS, *piece[at + 1 :])])
                 break
         else:
             blocks.append(piece)

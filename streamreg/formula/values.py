@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from streamreg.arrays import (
     Array,
-    decoded,
+    decode,
     floats_or_nan,
     is_text,
     null_mask,
     plain,
     raw_values,
     scratch,
-    stacked_on_ones,
+    stack_on_ones,
     take,
     to_arrow,
 )
@@ -49,7 +49,7 @@ def as_float(name: str, array: pa.Array) -> Array:
     if isinstance(array, pa.DoubleArray):
         return raw_values(array)
     if pa.types.is_dictionary(kind):
-        return as_float(name, decoded(array))
+        return as_float(name, decode(array))
     if is_text(kind) or pa.types.is_null(kind):
         if array.null_count < len(array):
             raise TextAsNumberError(name, odd_one_out(array.drop_null()[:10_000].to_pylist()))
@@ -69,7 +69,7 @@ def as_float(name: str, array: pa.Array) -> Array:
 
 
 def _decimal_as_float(array: pa.Array) -> Array:
-    """Digits over a power of ten, which is the nearest float64; Arrow's own cast can be one unit off, and is slow."""
+    """Divide the digits by a power of ten, for the nearest float64. Arrow's cast can be one unit off, and is slow."""
     kind = array.type
     if kind.byte_width >= 8 and 0 <= kind.scale <= 22 and len(array):
         words = kind.byte_width // 8
@@ -82,7 +82,7 @@ def _decimal_as_float(array: pa.Array) -> Array:
 
 
 def is_finite(values: Array) -> bool:
-    """One BLAS call. False also for finite values whose squares overflow."""
+    """Test with one BLAS call, which says no also for finite values whose squares overflow."""
     return math.isfinite(np.dot(values, values))
 
 
@@ -90,7 +90,7 @@ def in_zone(array: pa.Array, zone: str | None) -> pa.Array:
     """Return timestamps that show the clock of this zone, or of UTC. An infinite one is null."""
     import pyarrow.compute as pc
 
-    array = decoded(array)
+    array = decode(array)
     if (is_infinite := np.isinf(as_float("", array))).any():
         array = pc.if_else(to_arrow(is_infinite), pa.nulls(len(array), array.type), array)
     if pa.types.is_timestamp(array.type):
@@ -120,7 +120,7 @@ class Values:
         self._index: Array | None = None
 
     def restrict(self, index: Array) -> None:
-        """From now on, only these rows."""
+        """From now on, use only these rows."""
         self.size, self._index, self._floats = len(index), index, {}
 
     def column(self, name: str) -> pa.Array:
@@ -133,7 +133,7 @@ class Values:
         if not or_nan:
             return null_mask(array)
         if pa.types.is_dictionary(array.type) and pa.types.is_floating(array.type.value_type):
-            array = decoded(array)
+            array = decode(array)
         mask = null_mask(array)
         if pa.types.is_floating(array.type) and not is_finite(values := raw_values(array)):
             mask = np.isnan(values) if mask is None else mask | np.isnan(values)
@@ -156,7 +156,7 @@ class Values:
         return reduce(np.multiply, map(self.number, atom)) if atom else np.broadcast_to(1.0, self.size)
 
     def matrix(self, atoms: list[Atom]) -> Array:
-        """A row for each atom, of which the first is the constant."""
+        """Return a row for each atom, of which the first is the constant."""
         arrays = [
             self._columns[atom[0].name] if len(atom) == 1 and isinstance(atom[0], Column) else None
             for atom in atoms[1:]
@@ -166,7 +166,7 @@ class Values:
             and self.size
             and all(isinstance(each, pa.DoubleArray) and not each.null_count for each in arrays)
         ):
-            return stacked_on_ones(arrays)
+            return stack_on_ones(arrays)
         matrix = scratch((len(atoms), self.size))
         for atom, out in zip(atoms, matrix, strict=True):
             self._fill(atom, out)
@@ -183,7 +183,7 @@ class Values:
             as_float(atom[0].name, array).take(self._index, out=out, mode="wrap")
 
     def key(self, expr: Expr) -> pa.Array:
-        """Values that keep their exact type. Null where an expression is undefined."""
+        """Return values that keep their exact type. Null where an expression is undefined."""
         if isinstance(expr, Column):
             return self.column(expr.name)
         assert isinstance(expr, Call)
@@ -222,7 +222,7 @@ class Values:
         if compared := compared_text(expr):
             import pyarrow.compute as pc
 
-            equal = raw_values(pc.equal(decoded(self.column(compared[0])).cast(pa.large_string()), compared[1]))
+            equal = raw_values(pc.equal(decode(self.column(compared[0])).cast(pa.large_string()), compared[1]))
             return (equal == (expr.name == "==")).astype(np.float64)
         function, args = TRANSFORMS[expr.name], [self._evaluate(arg) for arg in expr.args]
         result = function.numpy(*args)
@@ -238,6 +238,6 @@ def zone_of(date_part: Call) -> str | None:
 
 
 def compared_text(call: Call) -> tuple[str, str] | None:
-    """The column and the text, if the call compares the two."""
+    """Return the column and the text, if the call compares the two."""
     texts = [arg.value for arg in call.args if isinstance(arg, Literal) and isinstance(arg.value, str)]
     return (next(arg.name for arg in call.args if isinstance(arg, Column)), texts[0]) if texts else None

@@ -115,4 +115,4 @@ def coefficient_moves(before: Model | None, after: Model, has_new_reference: boo
         change=estimate - earlier,
         change_in_se=(estimate - earlier) / error,
     )
-    return tables.led_by(list(map(label, after.design.by)), keys[:-1], table)
+    return tables.prepend_columns(list(map(label, after.design.by)), keys[:-1], table)

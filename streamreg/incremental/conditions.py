@@ -20,7 +20,7 @@ def _timestamp_column(bound: BoundTable) -> str | None:
     return None
 
 
-def _compared(bound: BoundTable, operator: str, value: Any) -> str:
+def _compare(bound: BoundTable, operator: str, value: Any) -> str:
     compiler, partition = bound.compiler, bound.design.groups[0]
     key = compiler.key(partition)
     if isinstance(partition, Column) and compiler.kind(partition.name) in (Kind.INTEGER, Kind.DECIMAL):
@@ -41,21 +41,21 @@ def _is_null(bound: BoundTable) -> str:
     return f"{_timestamp_column(bound) or bound.compiler.key(bound.design.groups[0])} IS NULL"
 
 
-def _listed(bound: BoundTable, operator: str, values: Sequence[Any]) -> str:
+def _test_list(bound: BoundTable, operator: str, values: Sequence[Any]) -> str:
     compiler, partition = bound.compiler, bound.design.groups[0]
     literals = ", ".join(compiler.key_literal(partition, value) for value in values)
     return f"{compiler.key(partition)} {operator} ({literals})"
 
 
 def from_on(bound: BoundTable, first: Any) -> str:
-    return _compared(bound, ">=", first)
+    return _compare(bound, ">=", first)
 
 
 def among(bound: BoundTable, partitions: Sequence[Any]) -> str:
     values = [value for value in partitions if value is not None]
     tests = [_is_null(bound)] if len(values) < len(partitions) else []
     if values:
-        tests.append(f"({from_on(bound, min(values))} AND {_listed(bound, 'IN', values)})")
+        tests.append(f"({from_on(bound, min(values))} AND {_test_list(bound, 'IN', values)})")
     return " OR ".join(tests) or "1 = 0"
 
 
@@ -64,6 +64,6 @@ def all_but(bound: BoundTable, partitions: Sequence[Any]) -> str:
     first, last = min(partitions), max(partitions)
     step: Any = {int: 1, dt.date: dt.timedelta(days=1)}.get(type(first))
     if step is None or (span := (last - first) // step) > len(partitions) + MOST_LISTED or last == dt.date.max:
-        return f"{_listed(bound, 'NOT IN', partitions)} OR {_is_null(bound)}"
+        return f"{_test_list(bound, 'NOT IN', partitions)} OR {_is_null(bound)}"
     gaps = sorted({first + step * at for at in range(span)}.difference(partitions))
-    return " OR ".join([_compared(bound, "<", first), from_on(bound, last + step), among(bound, [*gaps, None])])
+    return " OR ".join([_compare(bound, "<", first), from_on(bound, last + step), among(bound, [*gaps, None])])

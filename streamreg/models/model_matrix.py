@@ -55,7 +55,7 @@ class ModelMatrix:
         return total
 
     def times(self, matrix: Array) -> Iterator[tuple[slice, Array]]:
-        """The rows times their groups' matrices, a block (rows, width) at a time."""
+        """Yield the rows times their groups' matrices, a block (rows, width) at a time."""
         entries = self._within(matrix.shape[1])
         dense = [(at, values) for at, values in entries if isinstance(at, int) and self.group is None]
         sparse = [(at, values) for at, values in entries if not (isinstance(at, int) and self.group is None)]

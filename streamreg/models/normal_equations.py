@@ -43,7 +43,7 @@ def choose_centers(design: Design, moments: Moments) -> Array:
 
 
 def total_squares(design: Design, moments: Moments) -> Array:
-    """TSS: about the mean if the model has a constant, else about zero."""
+    """Return TSS: about the mean if the model has a constant, else about zero."""
     weight, total, squares = (
         moments.sum(a, b) for a, b in ((0, 0), (0, design.response_atom), (design.response_atom,) * 2)
     )
@@ -87,7 +87,7 @@ class NormalEquations:
         return cls(columns, moments, moments.shift(-center), center, is_reweighted)
 
     def slabs(self) -> Iterator[slice]:
-        """Runs of groups that are small enough to solve in cache."""
+        """Yield runs of groups that are small enough to solve in cache."""
         step = max(1, _SLAB_VALUES // len(self.columns) ** 2)
         return (slice(start, min(start + step, len(self.centred))) for start in range(0, len(self.centred), step))
 
@@ -103,7 +103,7 @@ class NormalEquations:
         return {key: self.columns.codes(key, self.centred.levels[key]) for key in self.columns.levels}
 
     def place_blocks(self, keys: KeySet, table: KeySet, cells: Array) -> tuple[Array, Array]:
-        """For the blocks with these keys: their atoms, and their column (blocks, cells) in each cell of a table."""
+        """Return the atoms of the blocks with these keys, and their column (blocks, cells) in each cell of a table."""
         columns, blocks = self.columns, self.columns.design.blocks
         codes = {key: self._level_positions[key][cells[1 + table.index(key)]] for key in keys}
         positions = self._blocks[keys]
@@ -119,7 +119,7 @@ class NormalEquations:
         return np.flatnonzero((group >= groups.start) & (group < groups.stop)) if table else groups
 
     def gram(self, groups: slice | None = None) -> Array:
-        """(2, groups, columns, columns), with the response last."""
+        """Return the Gram matrices (2, groups, columns, columns), with the response last."""
         groups = groups or slice(0, len(self.centred))
         size = len(self.columns)
         gram = np.zeros((2, groups.stop - groups.start, size, size))
@@ -139,7 +139,7 @@ class NormalEquations:
         return gram
 
     def float64_squares(self, groups: slice) -> Array:
-        """(groups, columns): the sums of squares relative to which the columns' sums were rounded."""
+        """Return, as (groups, columns), the sums of squares relative to which the columns' sums were rounded."""
         design = self.columns.design
         float64_squares = np.zeros((groups.stop - groups.start, len(self.columns)))
         for keys in self._blocks:

@@ -23,7 +23,7 @@ _PLAIN_RUN = 1 << 18  # rows between moves of float64 sums into double-double
 
 
 def grow(array: Array, size: int, axis: int = -1) -> Array:
-    """The array with room for `size` entries on one axis."""
+    """Return the array with room for `size` entries on one axis."""
     shape = list(array.shape)
     if size <= shape[axis]:
         return array
@@ -162,7 +162,7 @@ class MomentAccumulator:
             table.add_cells(present, dd.sum_columns_by(wanted, codes, len(present)), squares)
 
     def cells(self, keys: KeySet) -> Array:
-        """The group and the level codes of each cell of a table."""
+        """Return the group and the level codes of each cell of a table."""
         if not keys:
             return np.arange(len(self.groups))[None]
         tuples = self._tables[keys].index.tuples()
@@ -206,7 +206,7 @@ class MomentAccumulator:
             np.add.at(self._row_counts[row], group, 1.0 if values is None else values)
 
     def _runs(self, rows: Rows, group: Array | None) -> tuple[Rows, Array, Array] | None:
-        """The rows with each group's together, the groups and their bounds; None if the runs are too short for BLAS."""
+        """Return the rows sorted by group, the groups and their bounds; or None if the runs are too short for BLAS."""
         if group is None:
             return rows, np.zeros(1, np.int64), np.array([0, len(rows)])
         most = len(rows) / (20 + 40_000 / len(self._base.pairs))
@@ -251,7 +251,7 @@ class MomentAccumulator:
     def _scatter_plain(
         self, atoms: Atoms, weight: Array | None, group: Array | None, cells: dict[KeySet, Array]
     ) -> None:
-        shifted = self._shifted(atoms, group)
+        shifted = self._shift_atoms(atoms, group)
         if () not in cells:
             # These sums round relative to their own shift, which the BLAS runs did not use.
             weighted = shifted if weight is None else np.multiply(shifted, weight, out=scratch(shifted.shape))
@@ -269,8 +269,8 @@ class MomentAccumulator:
             if self._tables[keys].plain_rows > max(_PLAIN_RUN, 256 * self._tables[keys].size):
                 self._flush(keys)
 
-    def _shifted(self, atoms: Atoms, group: Array | None) -> Array:
-        """Each group's atoms less values of its own, so that groups on different scales do not disturb each other."""
+    def _shift_atoms(self, atoms: Atoms, group: Array | None) -> Array:
+        """Shift each group's atoms by values of its own, so that groups on different scales keep their digits."""
         atoms = np.asarray(atoms)
         if group is None:
             if not self._has_shift[0]:

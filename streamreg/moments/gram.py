@@ -33,7 +33,7 @@ def columns_of(atoms: Atoms, span: slice) -> Atoms:
 
 
 def is_well_conditioned(gram: Array, recentred: bool = False) -> bool:
-    """Whether, about their means, the atoms leave enough of their squares in every direction.
+    """Return whether, about their means, the atoms leave enough of their squares in every direction.
 
     The squares are those that were summed; or, if `recentred`, those that a good shift would have left.
     """
@@ -49,7 +49,7 @@ def is_well_conditioned(gram: Array, recentred: bool = False) -> bool:
 
 
 def _blocks(atoms: Atoms, shift: Array, rows: int, weight: Array | None = None) -> Iterator[tuple[slice, Array]]:
-    """Runs of the shifted rows times the root of their weights, an atom to a contiguous row."""
+    """Yield runs of the shifted rows times the root of their weights, an atom to a contiguous row."""
     size = len(atoms[0])
     buffer = scratch((len(atoms), min(rows, size)))
     for start in range(0, size, rows):
@@ -73,7 +73,7 @@ def _block_rows(atoms: Atoms) -> int:
 
 
 def plain_gram(atoms: Atoms, weight: Array | None) -> tuple[Array, Array]:
-    """The float64 Gram matrix of the shifted atoms, and the shift."""
+    """Return the float64 Gram matrix of the shifted atoms, and the shift."""
     shift = typical(atoms)
     gram = np.zeros((len(atoms), len(atoms)))
     for _, block in _blocks(atoms, shift, _block_rows(atoms), weight):
@@ -82,7 +82,7 @@ def plain_gram(atoms: Atoms, weight: Array | None) -> tuple[Array, Array]:
 
 
 def exact_gram(atoms: Atoms, weight: Array | None) -> tuple[Array, Array]:
-    """The double-double Gram matrix of the shifted atoms, and the shift."""
+    """Return the double-double Gram matrix of the shifted atoms, and the shift."""
     shift = typical(atoms)
     for position, by in enumerate(shift.tolist()):
         # Only a value within a factor of two of the shift loses nothing in the subtraction (Sterbenz).

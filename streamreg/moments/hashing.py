@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from streamreg.arrays import Array, decoded, is_text, null_mask, plain, raw_values
+from streamreg.arrays import Array, decode, is_text, null_mask, plain, raw_values
 from streamreg.moments.levels import as_integers, canonical_type
 from streamreg.moments.rows import Rows
 
@@ -29,12 +29,12 @@ def _quick_digests(values: pa.Array) -> Array:
     letters = np.frombuffer(values.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
     offsets = offsets - offsets[0]
     position = np.arange(1, len(letters) + 1) - np.repeat(offsets[:-1], np.diff(offsets))
-    totals = np.append(np.uint64(0), np.cumsum(_mixed((position << 8 | letters).view(np.uint64), 2)))
+    totals = np.append(np.uint64(0), np.cumsum(_mix((position << 8 | letters).view(np.uint64), 2)))
     digests, nulls = np.diff(totals[offsets]), null_mask(values)
     return np.append(digests if nulls is None else np.where(nulls, _NULL_DIGEST, digests), _NULL_DIGEST)
 
 
-def _mixed(state: Array, rounds: int) -> Array:
+def _mix(state: Array, rounds: int) -> Array:
     """Scramble 64-bit values in place."""
     for _ in range(rounds):
         state *= _MULTIPLIER
@@ -47,7 +47,7 @@ def _bits(column: pa.Array | Array, digests: Callable[[pa.Array], Array]) -> Arr
         return (column + 0.0).view(np.uint64)
     kind = canonical_type(plain(column).type)
     if pa.types.is_primitive(kind):
-        values = decoded(column).cast(kind)
+        values = decode(column).cast(kind)
         bits = as_integers(values if pa.types.is_temporal(kind) else values.cast(pa.float64(), safe=False))
         if pa.types.is_integer(kind):  # those that float64 would merge keep their own bits
             integers = as_integers(values)

@@ -62,7 +62,7 @@ class Pairs:
         return np.isin(np.minimum(a, b) * self.atom_count + np.maximum(a, b), self.flat)
 
     def shift(self, sums: Array, shift: Array) -> Array:
-        """From sums (2, pairs, cells) of the atoms, those of the atoms plus `shift` (atoms, cells or 1)."""
+        """From sums (2, pairs, cells) of the atoms, return those of the atoms plus `shift` (atoms, cells or 1)."""
         if not shift.any() or len(self) == 1:
             return sums
         linear = np.flatnonzero(self.left == 0)
@@ -87,7 +87,7 @@ class Layout:
 
     @classmethod
     def of(cls, atom_count: int, blocks: Iterable[tuple[KeySet, int]] = (), effects: Iterable[KeySet] = ()) -> "Layout":
-        """For blocks of columns, each given as its keys and its atom, and for absorbed effects."""
+        """Lay out the sums for blocks of columns, each given as its keys and its atom, and for absorbed effects."""
         atoms: dict[KeySet, set[int]] = defaultdict(set, {(): {0}})
         for keys, atom in blocks:
             atoms[keys].add(atom)
@@ -101,7 +101,7 @@ class Layout:
         return cls(atom_count, {keys: Pairs.of(atom_count, each) for keys, each in crossings.items()})
 
     def has_pairs_of(self, other: "Layout") -> bool:
-        """Whether both ask for the same sums."""
+        """Return whether both ask for the same sums."""
         return self.tables.keys() == other.tables.keys() and all(
             np.array_equal(pairs.flat, other.tables[keys].flat) for keys, pairs in self.tables.items()
         )

@@ -17,7 +17,7 @@ _CAST_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError)
 
 
 def canonical_type(kind: pa.DataType) -> pa.DataType:
-    """The type in which keys of this type are kept, so that equal values are equal whatever their source."""
+    """Return the type in which keys of this type are kept, so that equal values are equal whatever their source."""
     if pa.types.is_dictionary(kind):
         return canonical_type(kind.value_type)
     if pa.types.is_integer(kind) and kind != pa.uint64():
@@ -32,7 +32,7 @@ def canonical_type(kind: pa.DataType) -> pa.DataType:
 
 
 def _is_integral(kind: pa.DataType) -> bool:
-    """Whether 64 bits identify a value of this canonical type."""
+    """Return whether 64 bits identify a value of this canonical type."""
     return kind in (pa.int64(), pa.uint64(), pa.float64(), pa.date32(), pa.bool_()) or pa.types.is_timestamp(kind)
 
 
@@ -73,13 +73,13 @@ class Levels:
         return to_arrow(integers.astype(narrow), integers == _NULL).view(self.type)
 
     def encode(self, array: pa.Array) -> Array:
-        """The code of each value, adding those that are new."""
+        """Return the code of each value, adding those that are new."""
         if array.null_count < len(array) or self.type == pa.null():  # pandas makes floats of text that is all missing
             self._widen(canonical_type(plain(array).type))
         return self._codes(array, add=True)
 
     def find(self, array: pa.Array) -> Array:
-        """The code of each value, or -1. Safe to call from several threads."""
+        """Return the code of each value, or -1. Safe to call from several threads."""
         return self._codes(array, add=False)
 
     def _widen(self, kind: pa.DataType) -> None:
@@ -179,7 +179,7 @@ class Lookup:
             self._position[self._keys.encode(columns, size)] = np.arange(size)
 
     def find(self, columns: Sequence[pa.Array], size: int) -> Array:
-        """The position of each row in the table, or -1."""
+        """Return the position of each row in the table, or -1."""
         return (
             self._position.take(self._keys.find(columns, size))
             if self._levels is None
@@ -195,7 +195,7 @@ def _ranks(column: pa.Array, order: Sequence[str]) -> pa.Array:
 
 
 def sort_order(columns: Sequence[pa.Array], declared: Sequence[Sequence[str]] = ()) -> Array:
-    """Positions that put the rows in order: by value, text by code point, NULL last.
+    """Return positions that put the rows in order: by value, text by code point, NULL last.
 
     `declared` has, for the last so many columns, the names of levels that come first and in that order.
     """

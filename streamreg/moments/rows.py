@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from streamreg.arrays import Array, decoded, scratch, take
+from streamreg.arrays import Array, decode, scratch, take
 
 Atoms = list[Array] | Array  # a row of values for each atom, the constant first; as one matrix they need no copy
 
@@ -52,7 +52,7 @@ class Rows:
         )
 
     def in_groups(self, wanted: Callable[[list[pa.Array], int], Array]) -> "Rows":
-        """The rows, dropped ones included, for whose group columns `wanted` is true."""
+        """Return the rows, dropped ones included, for whose group columns `wanted` is true."""
         index = np.flatnonzero(wanted(self.groups, len(self)))
         rows = self if len(index) == len(self) else self.take(index)
         if self.dropped is None:
@@ -74,7 +74,7 @@ class Rows:
         counts = np.zeros((1 if self.dropped is None else len(self.dropped.counts), len(index)))
         if self.dropped is not None:
             groups = [
-                pa.concat_arrays([decoded(a), decoded(b)]) for a, b in zip(self.dropped.groups, groups, strict=True)
+                pa.concat_arrays([decode(a), decode(b)]) for a, b in zip(self.dropped.groups, groups, strict=True)
             ]
             counts = np.hstack([self.dropped.counts, counts])
         return replace(self.take(np.flatnonzero(~is_gone)), dropped=Dropped(groups, counts))

@@ -40,7 +40,7 @@ class Moments:
         return int(self.row_counts.shape[1])
 
     def sum(self, left: int, right: int) -> Array:
-        """The double-double sum of two atoms' product, for each group."""
+        """Return the double-double sum of two atoms' product, for each group."""
         return self.tables[()].products[:, self.layout.tables[()].position(left, right)]
 
     def mean_and_std(self) -> tuple[Array, Array]:
@@ -104,7 +104,7 @@ class Moments:
         return Moments(layout, self.groups, levels, tables, self.row_counts)
 
     def shift(self, shift: Array) -> "Moments":
-        """The sums of the atoms plus `shift` (atoms, groups)."""
+        """Return the sums of the atoms plus `shift` (atoms, groups)."""
         if not shift.any():
             return self
         tables = {

@@ -20,7 +20,7 @@ class IntIndex:
         return len(self.values)
 
     def find(self, keys: Array) -> Array:
-        """The code of each key, or -1."""
+        """Return the code of each key, or -1."""
         if self._origin is not None:
             # The table ends in -1, and as unsigned numbers keys below the origin are past the end too.
             offsets = (keys - self._origin if self._origin else keys).view(np.uint64)
@@ -37,7 +37,7 @@ class IntIndex:
         return codes
 
     def encode(self, keys: Array) -> Array:
-        """The code of each key, adding those that are new."""
+        """Return the code of each key, adding those that are new."""
         codes = self.find(keys)
         if len(codes) and codes.min() < 0:
             unknown = np.flatnonzero(codes < 0)
@@ -133,7 +133,7 @@ class TupleIndex:
         return codes if self._links else np.where(codes < self._size, codes, -1)
 
     def tuples(self) -> Array:
-        """The tuples in code order, a row for each position."""
+        """Return the tuples in code order, a row for each position."""
         codes, columns = np.arange(len(self)), []
         for link in reversed(self._links):
             left, right = link.pairs()
@@ -143,10 +143,10 @@ class TupleIndex:
 
 
 def order_by(codes: Array, size: int) -> Array:
-    """A stable order. In the narrowest type, because NumPy sorts up to 16 bits by radix."""
+    """Return a stable order. In the narrowest type, because NumPy sorts up to 16 bits by radix."""
     return np.argsort(codes.astype(np.min_scalar_type(size)), kind="stable")
 
 
 def positions_by(codes: Array, size: int) -> list[Array]:
-    """For each code, the positions that have it."""
+    """For each code, return the positions that have it."""
     return np.split(order_by(codes, size), np.cumsum(np.bincount(codes, minlength=size))[:-1])

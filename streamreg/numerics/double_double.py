@@ -18,7 +18,7 @@ def lift(values: Array) -> Array:
 
 
 def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
-    """The rounded sum and its exact error (Knuth)."""
+    """Return the rounded sum and its exact error (Knuth)."""
     total = a + b
     virtual = total - a
     return total, (a - (total - virtual)) + (b - virtual)
@@ -31,7 +31,7 @@ def halves(a: Array) -> tuple[Array, Array]:
 
 
 def two_product(a: Array, b: Array) -> tuple[Array, Array]:
-    """The rounded product and its exact error (Dekker)."""
+    """Return the rounded product and its exact error (Dekker)."""
     (a1, a2), (b1, b2) = halves(a), halves(b)
     product = a * b
     return product, ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2
@@ -43,13 +43,13 @@ def add(a: Array, b: Array) -> Array:
 
 
 def scale(a: Array, factor: Array) -> Array:
-    """a times a float64. The pair is not renormalised; `add` does that."""
+    """Return a times a float64. The pair is not renormalised; `add` does that."""
     product, error = two_product(a[0], factor)
     return np.stack([product, error + a[1] * factor])
 
 
 def total(parts: list[Array]) -> Array:
-    """The sum of float64 arrays."""
+    """Return the sum of float64 arrays."""
     high, low = parts[0], np.zeros_like(parts[0])
     for part in parts[1:]:
         high, error = two_sum(high, part)
@@ -58,7 +58,7 @@ def total(parts: list[Array]) -> Array:
 
 
 def power_above(magnitude: Array) -> Array:
-    """The least power of two above each magnitude; 1 for zero."""
+    """Return the least power of two above each magnitude; 1 for zero."""
     return np.ldexp(1.0, np.frexp(magnitude)[1])
 
 
@@ -84,7 +84,7 @@ def _slices(a: Array) -> tuple[Array, Array]:
 
 
 def inner(a: Array, b: Array, a_low: Array | None = None) -> Array:
-    """(a + a_low) times the transpose of b, to about 95 bits, for stacks of float64 matrices."""
+    """Return (a + a_low) times the transpose of b, to about 95 bits, for stacks of float64 matrices."""
     if a.shape[-1] > PRODUCT_ROWS:
         result = np.zeros((2, *a.shape[:-1], b.shape[-2]))
         for start in range(0, a.shape[-1], PRODUCT_ROWS):
@@ -128,7 +128,7 @@ def sum_by(high: Array, low: Array, codes: Array, size: int) -> Array:
 
 
 def sum_columns_by(values: Array, codes: Array, size: int) -> Array:
-    """`sum_by` along the last axis of a double-double matrix."""
+    """Apply `sum_by` along the last axis of a double-double matrix."""
     result = np.zeros((2, values.shape[1], size))
     if not len(codes):
         return result

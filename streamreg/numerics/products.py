@@ -26,7 +26,7 @@ def _upper(size: int) -> Array:
 
 
 def inner_products(a: Array, b: Array) -> Array:
-    """a times the transpose of b."""
+    """Return a times the transpose of b."""
     if a.ndim > 2 or a.shape[1] < 2 * RUN or not 1 < max(len(a), len(b)) <= _MOST_ROWS:
         return a @ b.mT
     left, right = _runs(a), _runs(b).mT
@@ -45,6 +45,6 @@ def inner_products(a: Array, b: Array) -> Array:
 
 
 def row_products(a: Array, b: Array) -> Array:
-    """The sum of each row of a x b. In runs, because NumPy keeps the GIL for a call that has few results."""
+    """Return the sum of each row of a x b. In runs, because NumPy keeps the GIL for a call that has few results."""
     done = a.shape[1] // RUN * RUN
     return np.vecdot(_runs(a), _runs(b)).sum(axis=0) + np.vecdot(a[:, done:], b[:, done:])

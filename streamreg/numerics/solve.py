@@ -59,7 +59,7 @@ class Factorization:
 
     @np.errstate(over="ignore")
     def error_growth(self, squares: Array) -> Array:
-        """For each column, by how much its pivot magnifies rounding errors relative to `squares`."""
+        """For each column, return by how much its pivot magnifies rounding errors relative to `squares`."""
         spread = np.einsum("gij,gij,gi->gj", self.basis, self.basis, squares)
         return spread / np.maximum(np.maximum(self.pivots, self.tolerance), np.finfo(float).tiny)
 
@@ -69,7 +69,7 @@ def diagonal(matrices: Array) -> Array:
 
 
 def _orthogonalise(gram: Array, floor: Array) -> tuple[Array, Array]:
-    """One float64 round. A column whose pivot is not above `floor` is reduced, but not used to reduce others."""
+    """Make one float64 round. A column whose pivot is not above `floor` is reduced, but not used to reduce others."""
     size = gram.shape[-1]
     if size == 1:
         return np.ones_like(gram), gram[:, 0]

@@ -10,7 +10,7 @@ _RANK_FLOOR = 1e-13
 
 
 def signed_factor(matrices: Array) -> tuple[Array, Array]:
-    """For symmetric matrices that may be singular or, as with two-way clusters, indefinite."""
+    """Factor symmetric matrices that may be singular or, as with two-way clusters, indefinite."""
     unit = np.sqrt(np.abs(diagonal(matrices)))
     scale = 1 / np.where(unit > 0, unit, 1)
     values, vectors = np.linalg.eigh(matrices * scale[:, :, None] * scale[:, None, :])
@@ -27,7 +27,7 @@ def covariance(factor: Array, signs: Array) -> Array:
 
 
 def clip_eigenvalues(factor: Array, signs: Array) -> Array:
-    """The factor of V with its negative eigenvalues set to zero (Cameron, Gelbach and Miller)."""
+    """Return the factor of V with its negative eigenvalues set to zero (Cameron, Gelbach and Miller)."""
     # With the largest variances first, LAPACK also finds the small eigenvalues of a badly scaled matrix.
     order = np.argsort(-np.abs(variances(factor, signs)), axis=1)[:, :, None]
     values, vectors = np.linalg.eigh(covariance(np.take_along_axis(factor, order, axis=1), signs))
@@ -58,7 +58,7 @@ def wald(values: Array, factor: Array, signs: Array, tested: Array) -> Array:
 
 
 def outer_sums(left: Array, right: Array, group: Array, groups: int) -> Array:
-    """For each group, the sum over its rows of the outer product of a row of `left` and a row of `right`."""
+    """For each group, return the sum over its rows of the outer product of a row of `left` and a row of `right`."""
     if groups == 1:
         return (left.T @ right)[None]
     sums = np.zeros((groups, left.shape[1], right.shape[1]))

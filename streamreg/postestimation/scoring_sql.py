@@ -16,7 +16,7 @@ from streamreg.models.model_matrix import NULL_VECTOR_SLACK
 from streamreg.models.retransform import MOST_CORRECTION, added_before_log, log_base
 from streamreg.postestimation.prediction import PredictionColumns, PredictOptions, required_inputs
 from streamreg.sql.dialects import Dialect
-from streamreg.sql.expressions import SOURCE, Compiler, chained
+from streamreg.sql.expressions import SOURCE, Compiler, chain_sql
 from streamreg.sql.table_names import stored_name
 
 
@@ -27,7 +27,10 @@ class _InlineTables:
         self.joins: list[str] = []
 
     def _join(self, group: Array, keys: Sequence[tuple[Expr, pa.Array]], values: Array) -> list[str | None]:
-        """For each row of `values`, SQL for its entry at the row's group and keys. None where all entries are zero."""
+        """For each row of `values`, write SQL for its entry at the row's group and keys.
+
+        None where all entries are zero.
+        """
         dialect, compiler, model = self._dialect, self._compiler, self._model
         keys = [
             *((expr, take(column, group)) for expr, column in zip(model.design.by, model.moments.groups, strict=True)),
@@ -116,7 +119,7 @@ class _InlineTables:
             add([center[design.response_atom]])
         if design.offset_atom is not None:
             terms[0].append(compiler.atom(design.atoms[design.offset_atom]))
-        return [chained("+", form) if form else "" for form in terms], weights, null_vectors
+        return [chain_sql("+", form) if form else "" for form in terms], weights, null_vectors
 
 
 def _inline_table(dialect: Dialect, name: str, columns: dict[str, list[str]]) -> str:
@@ -133,7 +136,7 @@ def _inline_table(dialect: Dialect, name: str, columns: dict[str, list[str]]) ->
 
 def _present(compiler: Compiler, names: list[str]) -> str:
     faults = [*map(compiler.missing, names), *compiler.misfit_tests(names).values()]
-    return f"NOT {chained('OR', faults)}" if faults else "1 = 1"
+    return f"NOT {chain_sql('OR', faults)}" if faults else "1 = 1"
 
 
 def _on_scale(scoring: PredictOptions, compiler: Compiler, columns: list[str], correction: str) -> list[str]:
@@ -170,7 +173,7 @@ def scoring_select(
         f"ABS({linear}) < 1e300",
         *(f"ABS({relation}) <= 1" for relation in null_products if relation),
     ]
-    usable += [f"ABS({chained('+', null_vectors)}) <= {NULL_VECTOR_SLACK}"] if null_vectors else []
+    usable += [f"ABS({chain_sql('+', null_vectors)}) <= {NULL_VECTOR_SLACK}"] if null_vectors else []
 
     absent = np.full(len(model), np.nan)
     critical = scoring.critical if scoring.interval else absent
@@ -193,11 +196,11 @@ def scoring_select(
             if each
         ]
         squares += [f"{variance} / {each}" for each in weights] + [noise] * (scoring.interval == "prediction")
-        spread = chained("+", squares or ["0"])
+        spread = chain_sql("+", squares or ["0"])
         half = (
             f"{critical_sql} * {compiler.call('sqrt', spread) if (model.vcov.signs < 0).any() else f'SQRT({spread})'}"
         )
-        half = f"CASE WHEN {chained('AND', has_interval)} THEN {half} END" if has_interval else half
+        half = f"CASE WHEN {chain_sql('AND', has_interval)} THEN {half} END" if has_interval else half
         columns += [f"({linear} - {half})", f"({linear} + {half})"]
     correction = "1"
     if scoring.scale == "original":
@@ -211,7 +214,7 @@ def scoring_select(
             f"{compiler.number(binding.observed)} END - {columns[0]}"
         )
     outputs = [
-        f"CASE WHEN {chained('AND', usable)}\n    THEN {sql} END AS {dialect.quote(stored_name(dialect, name))}"
+        f"CASE WHEN {chain_sql('AND', usable)}\n    THEN {sql} END AS {dialect.quote(stored_name(dialect, name))}"
         for sql, name in zip(columns, binding.outputs, strict=True)
     ]
     kept = [f"{SOURCE}.{name}" for name in (["*"] if keep is None else map(dialect.quote, keep))]

@@ -85,21 +85,21 @@ class Fitted:
         return {name: int(count) for name, count in zip(self._model.design.inputs, counts, strict=True) if count}
 
     def tidy(self, level: float = 0.95) -> pa.Table:
-        """A row for each coefficient."""
+        """Return a row for each coefficient."""
         return tables.tidy(self._model, level)
 
     def glance(self, level: float = 0.95) -> pa.Table:
-        """A row for each model. `level` is that of sigma's interval."""
+        """Return a row for each model. `level` is that of sigma's interval."""
         return tables.glance(self._model, level)
 
     def effects(self) -> pa.Table:
-        """A row for each level of each absorbed effect."""
+        """Return a row for each level of each absorbed effect."""
         if not self._model.effects:
             raise UsageError("This model has no fixed effects. Write them after a bar: y ~ x | firm.")
         return tables.effects(self._model)
 
     def rolling(self, window: int | None = None, level: float = 0.95) -> pa.Table:
-        """A refreshed model's coefficients over each run of `window` partitions, or over all up to each one."""
+        """Return a refreshed model's coefficients over each run of `window` partitions, or over all up to each one."""
         return rolling(self._model, self._history, window, level)
 
     def summary(self, level: float = 0.95) -> Summary:
@@ -195,14 +195,14 @@ class Fit(Fitted):
         return float(low[0]), float(high[0])
 
     def anova(self, type: int = 1) -> pa.Table:
-        """By term: sequential (1), or each after all that do not contain it (2)."""
+        """Analyse the variance by term: sequential (1), or each after all that do not contain it (2)."""
         return analyses.anova(self._model, type)
 
     def vif(self) -> pa.Table:
         return analyses.variance_inflation(self._model)
 
     def standardized(self) -> pa.Table:
-        """Coefficients in standard deviations of the response for one of the column."""
+        """Return coefficients in standard deviations of the response for one of the column."""
         return analyses.standardize(self._model)
 
     def wald(self, hypothesis: str | Sequence[str]) -> FTest:
@@ -210,13 +210,13 @@ class Fit(Fitted):
         return hypotheses.wald_test(self._model, hypothesis)
 
     def compare(self, other: "Fit | str") -> FTest:
-        """The F test against a nested fit, or against the submodel with this formula."""
+        """Return the F test against a nested fit, or against the submodel with this formula."""
         if not isinstance(other, Fit | str):
             raise UsageError("compare takes a single fit, or a formula.")
         return hypotheses.nested_test(self._model, (self.submodel(other) if isinstance(other, str) else other)._model)
 
     def submodel(self, formula: str) -> "Fit":
-        """A fit of some of the terms on the same rows, with no scan."""
+        """Return a fit of some of the terms on the same rows, with no scan."""
         return Fit(submodel(self._model, formula))
 
     def penalize(
@@ -226,7 +226,7 @@ class Fit(Fitted):
         l1_ratio: float = 0.5,
         standardize: bool = False,
     ) -> "PenaltyPath":
-        """Ridge, lasso or elastic_net at these penalties, or at so many of them, with no scan."""
+        """Fit ridge, lasso or elastic_net at these penalties, or at so many of them, with no scan."""
         return PenaltyPath(penalize(self._model, PenaltyOptions(penalty, alphas, l1_ratio, standardize)))
 
 

@@ -16,7 +16,7 @@ from streamreg.postestimation.goodness_of_fit import COUNTS, fit_statistics
 _P_VALUE_RUN = 1 << 15
 
 
-def led_by(names: list[str], columns: list[pa.Array], table: pa.Table) -> pa.Table:
+def prepend_columns(names: list[str], columns: list[pa.Array], table: pa.Table) -> pa.Table:
     """A leading column whose name the table has already gets `_group` added."""
     for name, column in reversed(list(zip(names, columns, strict=True))):
         while name.casefold() in map(str.casefold, table.column_names):
@@ -26,7 +26,7 @@ def led_by(names: list[str], columns: list[pa.Array], table: pa.Table) -> pa.Tab
 
 
 def with_groups(model: Model, group: Array, table: pa.Table, leading: tuple[str, ...] = ()) -> pa.Table:
-    return led_by(
+    return prepend_columns(
         [*leading, *map(label, model.design.by)], [take(column, group) for column in model.moments.groups], table
     )
 

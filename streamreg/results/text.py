@@ -26,7 +26,7 @@ def p_value(value: float | None) -> str:
 
 
 def grid(table: pa.Table, keys: int = 0, plain_integers: bool = False) -> tuple[Grid, list[bool]]:
-    """The cells, and which columns are numbers. The first `keys` columns are shown as they are."""
+    """Return the cells, and which columns are numbers. The first `keys` columns are shown as they are."""
     columns = []
     for at, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
         show: Any = p_value if name.endswith("p_value") else number

@@ -24,7 +24,7 @@ class CrossValidation:
         return np.array([np.nan]) if self.path is None else self.path.alphas
 
     def folds(self) -> pa.Table:
-        """A row for each fold and penalty."""
+        """Return a row for each fold and penalty."""
         errors, weights = self._validated.errors, self._validated.weights
         fold, alpha = (each.ravel() for each in np.indices(errors.shape))
         return table_of(
@@ -32,7 +32,7 @@ class CrossValidation:
         )
 
     def glance(self) -> pa.Table:
-        """A row for each penalty: the held-out mean squared error, its standard error over the folds, and R²."""
+        """Return a row for each penalty: the held-out mean squared error, its standard error over the folds, and R²."""
         errors, weights = self._validated.errors, self._validated.weights
         spread = (errors / weights[:, None]).std(axis=0, ddof=1) / np.sqrt(len(weights))
         with np.errstate(all="ignore"):

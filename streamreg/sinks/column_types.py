@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from streamreg.arrays import decoded, is_text, value_type
+from streamreg.arrays import decode, is_text, value_type
 from streamreg.formula.kinds import Kind, kind_of
 
 
@@ -35,7 +35,7 @@ def holds(stored: pa.DataType | None, kind: pa.DataType, chunks: Iterable[pa.Arr
         return True
     if pa.types.is_decimal(kind) and stored == pa.float64():
         return bool(kind.precision <= 15)
-    return all(_round_trips(decoded(chunk), stored) for chunk in chunks)
+    return all(_round_trips(decode(chunk), stored) for chunk in chunks)
 
 
 def in_stored_zone(kind: pa.DataType, stored: pa.DataType | None) -> pa.DataType:

@@ -9,7 +9,7 @@ from typing import BinaryIO, cast
 
 import pyarrow as pa
 
-from streamreg.arrays import decoded, is_text
+from streamreg.arrays import decode, is_text
 from streamreg.atomic_files import replacing
 from streamreg.errors import OutputError
 from streamreg.sources.source import first_line
@@ -37,7 +37,7 @@ def write_csv(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatc
     names = _as_plain_text(pa.array(schema.names, pa.string())).to_pylist()
 
     def write(batch: pa.RecordBatch, header: bool) -> None:
-        columns = [_as_plain_text(each) if is_text(each.type) else each for each in map(decoded, batch.columns)]
+        columns = [_as_plain_text(each) if is_text(each.type) else each for each in map(decode, batch.columns)]
         text = pa.BufferOutputStream()
         try:
             pyarrow.csv.write_csv(

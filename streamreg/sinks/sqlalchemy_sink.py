@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
-from streamreg.arrays import decoded
+from streamreg.arrays import decode
 from streamreg.errors import OutputError
 from streamreg.sinks.sink import Sink, StoredTypes, WritePlan
 from streamreg.sinks.sql_types import SqlType, arrow_type, standard_type
@@ -99,7 +99,7 @@ class AlchemySink(Sink):
         return sa.Table(name[-1], sa.MetaData(), *columns, *more, schema=within, quote=True, quote_schema=True)
 
     def _values(self, column: pa.Array) -> list[Any]:
-        return decoded(column).to_pylist()
+        return decode(column).to_pylist()
 
     def _rows(self, write: WritePlan) -> Iterator[Sequence[tuple[Any, ...]]]:
         for batch in write.batches:

@@ -16,7 +16,7 @@ from streamreg.formula.declared import with_order
 from streamreg.names import fold
 from streamreg.sources.dependencies import Dependencies, dependencies
 from streamreg.sources.source import Batches, Request, RequiredColumns, Source, first_line
-from streamreg.sources.sql_table import Database, SqlTable, parenthesised
+from streamreg.sources.sql_table import Database, SqlTable, parenthesise
 from streamreg.sql.dialects import DUCKDB
 from streamreg.sql.expressions import SOURCE
 from streamreg.sql.table_names import TableName
@@ -271,7 +271,7 @@ class DuckRelation(Source):
 
     def __init__(self, relation: duckdb.DuckDBPyRelation, where: str | None) -> None:
         with duckdb_errors():
-            self._relation = relation.filter(parenthesised(where)) if where else relation
+            self._relation = relation.filter(parenthesise(where)) if where else relation
             self.schema = _schema_of(self._relation.limit(0))
         # It may stand on a stream, and streamreg cannot open a transaction on its connection.
         self.repeatable = self.cheap_to_read = False

@@ -23,7 +23,7 @@ from streamreg.sources.dependencies import Dependencies
 from streamreg.sources.duckdb_database import DuckDatabase, connect_memory, duckdb_errors
 from streamreg.sources.duckdb_syntax import columns_in
 from streamreg.sources.source import Batches, Request, Source, runs_of
-from streamreg.sources.sql_table import SqlTable, parenthesised
+from streamreg.sources.sql_table import SqlTable, parenthesise
 from streamreg.sql.table_names import TableName
 
 _TESTED_VALUES = 1 << 20
@@ -44,7 +44,7 @@ class Filtered(Source):
         self.has_sql = source.has_sql  # `rows` stays unknown, as it does for a table with a `where`
         self._engine = connect_memory(threads=1)
         self._cursors = threading.local()
-        self._tested = columns_in(self._engine, parenthesised(where), source.schema.names) or source.schema.names[:1]
+        self._tested = columns_in(self._engine, parenthesise(where), source.schema.names) or source.schema.names[:1]
 
     @property
     def schema(self) -> pa.Schema:
@@ -52,7 +52,7 @@ class Filtered(Source):
 
     def _refuse_windows(self, rows: duckdb.DuckDBPyRelation) -> None:
         """DuckDB takes a window or an aggregate as a column, over one batch, and refuses it as a filter."""
-        condition = parenthesised(self._where)
+        condition = parenthesise(self._where)
         rows.project(condition).limit(0).fetchall()
         try:
             rows.filter(condition).limit(0).fetchall()
@@ -69,7 +69,7 @@ class Filtered(Source):
             rows = self._cursors.cursor.from_arrow(table)
             if is_first:
                 self._refuse_windows(rows)
-            verdict = rows.project(f"{parenthesised(self._where)} IS TRUE").to_arrow_table(1 << 20).column(0)
+            verdict = rows.project(f"{parenthesise(self._where)} IS TRUE").to_arrow_table(1 << 20).column(0)
         return raw_values(verdict.combine_chunks())
 
     def parts(self, request: Request) -> list[Batches]:
@@ -187,7 +187,7 @@ class Queried(SqlTable):
             source.settle_types(batch_rows)
             database, rows = DuckDatabase.in_memory(), "SELECT * FROM streamreg_rows"
             database.connection.register("streamreg_rows", _Replayed(source, batch_rows))
-        super().__init__(database, query=f"WITH {DATA} AS ({rows}) SELECT * FROM {parenthesised(query)}", where=where)
+        super().__init__(database, query=f"WITH {DATA} AS ({rows}) SELECT * FROM {parenthesise(query)}", where=where)
         self.files, self.cheap_to_read, self.is_one_time = source.files, source.cheap_to_read, source.is_one_time
         self._source, self.is_opaque = source, source.is_opaque
         names = Names(list(dict.fromkeys(source.schema.names)))

@@ -87,7 +87,7 @@ def resolve_table(database: Database, name: str | None) -> TableName:
     return (*schema, Names(database.table_names(tuple(schema)) if schema else tables, "table").resolve(last))
 
 
-def parenthesised(sql: str) -> str:
+def parenthesise(sql: str) -> str:
     """Enclose users' SQL so that a final semicolon or comment does no harm."""
     return "(" + _FINAL_SEMICOLON.sub("", sql.strip()) + "\n)"
 
@@ -96,10 +96,10 @@ def relation_sql(
     dialect: Dialect, table: TableName | None, query: str | None, where: str | None, columns: list[str] | None = None
 ) -> str:
     """Write the user's rows under the alias that streamreg's queries use. AS is left out, since Oracle refuses it."""
-    rows = quoted_name(dialect, table) if table else parenthesised(query or "")
+    rows = quoted_name(dialect, table) if table else parenthesise(query or "")
     if not (where or columns):
         return f"{rows} {SOURCE}"
-    listed, condition = ", ".join(map(dialect.quote, columns or ())), f" WHERE {parenthesised(where)}" if where else ""
+    listed, condition = ", ".join(map(dialect.quote, columns or ())), f" WHERE {parenthesise(where)}" if where else ""
     return f"(SELECT {listed or '*'} FROM {rows}{'' if table else ' q'}{condition}) {SOURCE}"
 
 

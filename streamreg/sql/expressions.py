@@ -17,11 +17,13 @@ from streamreg.sql.dialects import Dialect
 SOURCE = "src"  # the alias of the user's table in every query
 
 
-def chained(operator: str, operands: list[str]) -> str:
+def chain_sql(operator: str, operands: list[str]) -> str:
     """Join operands in nested groups, since engines limit the depth of an expression."""
     if len(operands) <= 16:
         return f"({f' {operator} '.join(operands)})"
-    return chained(operator, [chained(operator, operands[first : first + 16]) for first in range(0, len(operands), 16)])
+    return chain_sql(
+        operator, [chain_sql(operator, operands[first : first + 16]) for first in range(0, len(operands), 16)]
+    )
 
 
 @dataclass(frozen=True)

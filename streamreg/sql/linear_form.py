@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from streamreg.arrays import Array, take
 from streamreg.formula.columns import Columns
 from streamreg.formula.design import Block
-from streamreg.sql.expressions import Compiler, chained
+from streamreg.sql.expressions import Compiler, chain_sql
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class LinearForm:
             weights = self.weights[0, start:]
             weight = self._by_level(compiler, block, weights) if block.keys else number(weights[0])
             terms.append(f"{weight} * ({value} - {number(center)})" if center else f"{weight} * {value}")
-        return chained("+", terms)
+        return chain_sql("+", terms)
 
     def _by_level(self, compiler: Compiler, block: Block, weights: Array) -> str:
         tests = []

@@ -9,7 +9,7 @@ from itertools import combinations_with_replacement
 from streamreg.formula.design import Design
 from streamreg.formula.expr import Column, Expr
 from streamreg.formula.kinds import Kind
-from streamreg.sql.expressions import Compiler, chained
+from streamreg.sql.expressions import Compiler, chain_sql
 
 Tag = tuple[str | int, ...]  # what an output column holds
 CHECKSUM: Tag = ("checksum",)
@@ -54,7 +54,7 @@ class SumQueries:
 
     @cached_property
     def _incomplete(self) -> str:
-        return chained("OR", [self.compiler.missing(name) for name in self.design.required])
+        return chain_sql("OR", [self.compiler.missing(name) for name in self.design.required])
 
     @cached_property
     def _counts_somewhere(self) -> str | None:
@@ -97,7 +97,7 @@ class SumQueries:
         return dialect.to_double(f"{dialect.count}({what})")
 
     def _checks(self, weights: dict[str, str]) -> Iterator[tuple[Tag, str, list[int]]]:
-        """Each with the atoms that it uses."""
+        """Yield each check with the atoms that it uses."""
         design = self.design
         for name in weights:
             yield ("defined", name), self._count(name), []
@@ -147,7 +147,7 @@ class SumQueries:
         return self._sum_complete_rows(self.cell_keys, inner, outputs, is_only_query)
 
     def dropped(self) -> Query:
-        """The rows that are incomplete, in all and by input column."""
+        """Return the rows that are incomplete, in all and by input column."""
         design, compiler = self.design, self.compiler
         inner = {"n": compiler.dialect.to_double("1")}
         if design.frequency is not None:
@@ -165,7 +165,7 @@ class SumQueries:
         return self._aggregate(self.groups, inner, outputs, self._counts_somewhere)
 
     def scores(self, residual: str, center: Sequence[float]) -> list[Query]:
-        """Sums of weight x residual x centred atom, for each cell of the clusters and the categories."""
+        """Return sums of weight x residual x centred atom, for each cell of the clusters and the categories."""
         design, weights = self.design, self._weights()
         keys = [*design.keys]
         atoms = [atom for atom in range(len(design.atoms)) if atom != design.response_atom]
@@ -193,18 +193,18 @@ def row_checksum(design: Design, compiler: Compiler, shift: Sequence[float], spr
         if atom
     ]
     terms += [f"ATAN({compiler.number(expr)})" for expr in (design.weights, design.frequency) if expr is not None]
-    return f"FLOOR((2 + SIN(ATAN({chained('+', terms)}) * 1e6)) * 262144e0)"
+    return f"FLOOR((2 + SIN(ATAN({chain_sql('+', terms)}) * 1e6)) * 262144e0)"
 
 
 def misfit_probe(queries: SumQueries) -> tuple[str, list[str]] | None:
-    """A query for one row that has something else in a column of numbers or dates, and the columns of its result."""
+    """Return a query for a row that has something else in a column of numbers or dates, and its result's columns."""
     compiler, dialect = queries.compiler, queries.compiler.dialect
     if not (tests := compiler.misfit_tests(queries.design.inputs)):
         return None
     shown = [
         f"CASE WHEN {test} THEN {dialect.exact_text.format(compiler.column(name))} END" for name, test in tests.items()
     ]
-    return dialect.first_rows(", ".join(shown), queries.from_clause(chained("OR", list(tests.values()))), 1), list(
+    return dialect.first_rows(", ".join(shown), queries.from_clause(chain_sql("OR", list(tests.values()))), 1), list(
         tests
     )
 

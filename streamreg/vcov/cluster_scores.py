@@ -73,7 +73,7 @@ class Scores:
     def _entries(self, batch: pa.RecordBatch) -> list[tuple[Array | int, Array]]:
         return list(enumerate(map(raw_values, batch.columns[self.key_count :])))
 
-    def _summed(self, batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
+    def _sum_by_key(self, batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
         table = ScoreTable(self.key_count, self.width, np.inf)
         for batch in batches:
             table.add(batch.columns[: self.key_count], self._entries(batch))
@@ -83,11 +83,11 @@ class Scores:
     def merge(parts: Sequence["Scores"]) -> "Scores":
         merged = Scores(parts[0].key_count, parts[0].width, [spool for part in parts for spool in part.spools])
         if 0 < merged._bytes <= 2 * BUDGET_BYTES:
-            return Scores(merged.key_count, merged.width, [Spool([merged._summed(merged._batches())])])
+            return Scores(merged.key_count, merged.width, [Spool([merged._sum_by_key(merged._batches())])])
         return merged
 
     def _shares(self) -> Iterator[pa.RecordBatch]:
-        """Batches that each fit in memory and together have every cluster once. They are dealt out by hash."""
+        """Yield batches that each fit in memory and together have every cluster once. They are dealt out by hash."""
         if sum(map(len, self.spools)) <= 1:
             yield from self._batches()
             return
@@ -98,10 +98,10 @@ class Scores:
             for index in positions_by(bucket, count):
                 dealt.append(take(batch, index))
         for share in range(count):
-            yield self._summed(dealt.read(share, count))
+            yield self._sum_by_key(dealt.read(share, count))
 
     def totals(self) -> Iterator[tuple[list[pa.Array], ModelMatrix]]:
-        """The clusters' keys, and their summed scores as rows."""
+        """Yield the clusters' keys, and their summed scores as rows."""
         for batch in self._shares():
             if batch.num_rows:
                 yield batch.columns[: self.key_count], ModelMatrix(batch.num_rows, self._entries(batch))

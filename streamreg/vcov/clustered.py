@@ -11,7 +11,7 @@ from streamreg.arrays import Array, raw_values, to_arrow
 from streamreg.errors import DataError
 from streamreg.execution.executor import Executor
 from streamreg.formula.design import Design
-from streamreg.formula.key_check import accented, check_spellings
+from streamreg.formula.key_check import check_spellings, find_accented
 from streamreg.models.model import Model
 from streamreg.models.model_matrix import ModelMatrix
 from streamreg.moments.hashing import hash_rows
@@ -102,7 +102,7 @@ def _sum_outer_products(equation: Equation, way: KeySet, scores: Scores) -> tupl
     spellings: dict[int, list[str]] = {key: [] for key in way}
     for keys, totals in scores.totals():
         for key, values in zip(way[::-1], keys[::-1], strict=False):
-            spellings[key] += accented(values)
+            spellings[key] += find_accented(values)
         group = raw_values(keys[0]) if model.moments.groups else np.zeros(totals.size, np.int64)
         totals = replace(totals, group=group if model.moments.groups else None)
         whitened = np.concatenate([block for _, block in totals.times(equation.basis)])

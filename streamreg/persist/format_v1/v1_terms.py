@@ -70,9 +70,9 @@ class V1Algebra(Generic[T]):
             if piece not in spanned:
                 spanned.add(piece)
                 pieces.append(coding)
-        return self._joined(pieces)
+        return self._join(pieces)
 
-    def _joined(self, pieces: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    def _join(self, pieces: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
         """Join every two pieces that differ only by one category, which then has all its levels."""
         blocks: list[tuple[int, ...]] = []
         for piece in sorted(pieces, key=lambda coding: -coding.count(ABSENT)):
@@ -80,7 +80,7 @@ class V1Algebra(Generic[T]):
             lesser = {(*piece[:at], ABSENT, *piece[at + 1 :]): at for at, code in enumerate(piece) if code == CONTRASTS}
             if block := next(filter(lesser.__contains__, blocks), None):
                 blocks.remove(block)
-                blocks = self._joined([*blocks, (*piece[: lesser[block]], ALL_LEVELS, *piece[lesser[block] + 1 :])])
+                blocks = self._join([*blocks, (*piece[: lesser[block]], ALL_LEVELS, *piece[lesser[block] + 1 :])])
             else:
                 blocks.append(piece)
         return blocks
