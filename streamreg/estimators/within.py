@@ -176,7 +176,7 @@ def build_within_model(
 def fit_within(executor: Executor) -> Estimate:
     """Estimate b = (X'MX)^-1 X'My, where M takes out the effects' dummies (Frisch and Waugh 1933; Lovell 1963).
 
-    X'MX is X'X less what the effects explain, so one pass is enough. Singletons are dropped first (Correia 2015).
+    X'MX is X'X less what the effects explain, so one pass gives it. Dropping singletons (Correia 2015) takes another.
     """
     found, view, n_singletons = _gather_without_singletons(executor)
     equations = NormalEquations.of(Columns.of(executor.design, found.moments), found.moments)

@@ -90,9 +90,9 @@ class Executor(ABC):
     def vouch_for_sums(self) -> None:
         """Raise unless sums that are still doubted, and cannot be improved, are good by a test of the executor's."""
 
+    @abstractmethod
     def reduce(self, start: Callable[[], Reducer[Result]], combine: Combine[Result]) -> Result:
-        """Show every row to one of several reducers, and combine their results. A database cannot do this."""
-        raise NotImplementedError
+        """Show every row to one of several reducers, and combine their results."""
 
     def score_moments(self, start: Callable[[], Reducer[ScoreMoments]], residual: LinearForm) -> ScoreMoments:
         """Run the reducers; or, in a database, weight each row by (weight x residual)²."""

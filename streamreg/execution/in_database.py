@@ -79,6 +79,9 @@ class SqlExecutor(Executor):
             "fit is nearly perfect. Use strategy='auto' or 'stream', which sum in higher precision."
         )
 
+    def reduce(self, start: Callable[[], Reducer[Result]], combine: Combine[Result]) -> Result:
+        raise UnsummableError("This fit needs the rows themselves, not only sums. Use strategy='auto' or 'stream'.")
+
     def score_moments(self, start: Callable[[], Reducer[ScoreMoments]], residual: LinearForm) -> ScoreMoments:
         with self._querying():
             return ScoreMoments(self._sum_complete_rows(residual.to_sql(self._queries.compiler)))

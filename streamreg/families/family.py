@@ -21,13 +21,19 @@ class Likelihood(NamedTuple):
 class Family(ABC):
     """An exponential family with an increasing link. Outside least squares, its dispersion is 1."""
 
-    name: str  # as users give it
+    name: str  # as users give it. Only this is saved, so what it means must never change
     title: str  # heads the summary
     response_range = (-np.inf, np.inf)
     response_rule = ""  # completes "the response must be"
     ratio_of: str | None = None  # what exp(coefficient) multiplies, if anything; {} is the response
     reads_yes_no = False  # a response of text may be yes and no
     is_least_squares = False  # one solve fits it, with sigma estimated from the residuals
+
+    def __init_subclass__(cls) -> None:
+        # A family that changes its parent's link must not inherit what follows from the old one.
+        for name in ("inverse_link_sql", "ratio_of"):
+            if "inverse_link" in vars(cls) and name not in vars(cls):
+                setattr(cls, name, vars(Family)[name])
 
     @abstractmethod
     def link(self, mean: Array) -> Array: ...

@@ -47,7 +47,7 @@ def _maybe_nested(model: Model) -> list[tuple[int, KeySet]]:
 
 class _ClusterReducer:
     def __init__(self, equation: Equation) -> None:
-        self._equation, self._builder, model = equation, equation.fitted.builder, equation.model
+        self._equation, self._builder, model = equation, equation.fitted_values.builder, equation.model
         clusters = model.design.clusters
         self._ways = clusters if len(clusters) == 1 else [*clusters, union(*clusters)]
         self._tables = [ScoreTable(len(way) + bool(model.moments.groups), self._builder.width) for way in self._ways]
@@ -124,13 +124,19 @@ class Clustered(Sandwich):
     needs_clusters = True
     runs_in_sql = True
 
+    def correction(self, n_clusters: Array, n_obs: Array, k: Array) -> Array:
+        """Return what each group's sum for one way of clustering is multiplied by."""
+        return n_clusters / (n_clusters - 1) * (n_obs - 1) / (n_obs - k)
+
     def meat(self, executor: Executor, equation: Equation) -> Meat:
         model = equation.model
         sums = executor.reduce_scores(partial(_ClusterReducer, equation), _ClusterSums.merge, equation.residual_form())
+        k = _count_parameters(model, sums.spans) + model.statistics.df_resid - equation.df_resid
         parts, counts = [], []
         for sign, way, scores in zip((1, 1, -1), [*model.design.clusters, ()], sums.ways, strict=False):
             products, count = _sum_outer_products(equation, way, scores)
-            parts.append(products * np.where(count > 1, sign * count / (count - 1), np.nan)[:, None, None])
+            factor = np.where(count > 1, sign * self.correction(count, model.n_obs, k), np.nan)
+            parts.append(products * factor[:, None, None])
             counts.append(count)
         n_clusters = np.min(counts, axis=0)
         if not model.moments.groups and n_clusters[0] < 2:
@@ -138,5 +144,4 @@ class Clustered(Sandwich):
                 "There is only one cluster, so clustered errors are undefined. "
                 "Cluster on another column, or use vcov='HC1'."
             )
-        k = _count_parameters(model, sums.spans) + model.statistics.df_resid - equation.df_resid
-        return Meat(sum(parts) * ((model.n_obs - 1) / (model.n_obs - k))[:, None, None], n_clusters=n_clusters)
+        return Meat(np.sum(parts, axis=0), n_clusters=n_clusters)

@@ -8,10 +8,15 @@ from streamreg.models.model import CLASSICAL, Model
 
 
 class Covariance(ABC):
-    name: str  # as users give it
+    """One instance serves all fits, so it holds no state."""
+
+    name: str  # as users give it, and as it is saved
     needs_pass = True  # the estimator's sums are not enough, so the fit does not merge
-    needs_leverage = False
     needs_clusters = False
+
+    @property
+    def needs_leverage(self) -> bool:
+        return False
 
     @property
     def runs_in_sql(self) -> bool:

@@ -28,7 +28,7 @@ class Leverage(NamedTuple):
 
 
 class HC0(Sandwich):
-    """The meat is the sum of omega x x' over the rows, with omega = e² (White 1980).
+    """The meat is the sum of e² x x' over the rows (White 1980).
 
     A row of leverage 1, such as the only row of a level, is fitted exactly and says nothing of its own variance. Where
     leverage is used, such a row adds nothing, and the directions that rest on it are unknown.
@@ -36,16 +36,17 @@ class HC0(Sandwich):
 
     name = "HC0"
 
-    def omega(self, e: Array, leverage: Leverage) -> Array:
-        """Return e² times a factor, from each row's weighted score e. It is called if the class `needs_leverage`."""
-        return e**2
+    def inflation(self, leverage: Leverage) -> Array:
+        """Return what each row's e² is multiplied by. It is shown any few rows at a time, so it must go row by row."""
+        return np.ones(len(leverage.h))
 
     def correction(self, n_obs: Array, df_resid: Array) -> Array:
         """Return what each group's meat is multiplied by."""
         return np.ones(len(n_obs))
 
-    def __init_subclass__(cls) -> None:
-        cls.needs_leverage = cls.omega is not HC0.omega
+    @property
+    def needs_leverage(self) -> bool:
+        return type(self).inflation is not HC0.inflation
 
     @property
     def runs_in_sql(self) -> bool:
@@ -55,7 +56,7 @@ class HC0(Sandwich):
         model = equation.model
         # Scores are taken in units of their own size, so that their squares stay in range whatever the data's units.
         unit = dd.power_above(np.nan_to_num(equation.sigma * np.sqrt(model.row_weight), posinf=0))
-        layout = Layout.of(equation.fitted.builder.width + 1) if model.effects else None
+        layout = Layout.of(equation.fitted_values.builder.width + 1) if model.effects else None
         start = executor.scan.accumulators(equation.needs_exact_sums, layout)
         found = executor.score_moments(partial(_MeatSums, start, self, equation, unit), equation.residual_form(unit))
         matrix = _gram_in_basis(model, found.moments, equation.basis * unit[:, None, None])
@@ -79,21 +80,21 @@ class HC1(HC0):
 
 
 class HC2(HC0):
-    """omega = e² / (1 - h) (MacKinnon and White 1985)."""
+    """Each e² is divided by 1 - h (MacKinnon and White 1985)."""
 
     name = "HC2"
 
-    def omega(self, e: Array, leverage: Leverage) -> Array:
-        return e**2 / (1 - leverage.h)
+    def inflation(self, leverage: Leverage) -> Array:
+        return 1 / (1 - leverage.h)
 
 
 class HC3(HC0):
-    """omega = e² / (1 - h)², which is close to the jackknife (MacKinnon and White 1985)."""
+    """Each e² is divided by (1 - h)², which is close to the jackknife (MacKinnon and White 1985)."""
 
     name = "HC3"
 
-    def omega(self, e: Array, leverage: Leverage) -> Array:
-        return e**2 / (1 - leverage.h) ** 2
+    def inflation(self, leverage: Leverage) -> Array:
+        return 1 / (1 - leverage.h) ** 2
 
 
 class _MeatSums:
@@ -103,18 +104,16 @@ class _MeatSums:
 
     @np.errstate(all="ignore")
     def add(self, rows: Rows) -> None:
-        equation, x = self._equation, self._equation.fitted.builder.build(rows)
+        equation, x = self._equation, self._equation.model_matrix(rows)
         score, information = equation.score(rows, x)
         precision = 1.0 if rows.precision is None else rows.precision
-        e = score * (precision / x.per_row(self._unit))
+        omega = np.square(score * (precision / x.per_row(self._unit)))
         if self._estimator.needs_leverage:
-            h = equation.fitted.unit_variance(x) * precision * information
+            h = equation.fitted_values.unit_variance(x) * precision * information
             is_full, df_resid = h > _FULL_LEVERAGE, x.per_row(equation.df_resid)
             self._n_full_leverage += int(np.count_nonzero(is_full & (df_resid > 0)))
-            omega = self._estimator.omega(e, Leverage(h, 1 - df_resid / x.per_row(equation.model.n_obs)))
+            omega *= self._estimator.inflation(Leverage(h, 1 - df_resid / x.per_row(equation.model.n_obs)))
             omega[is_full] = 0
-        else:
-            omega = np.square(e, out=e)
         self._accumulator.add(_reweight(equation, rows, x, omega))
 
     def finish(self) -> ScoreMoments:
@@ -123,15 +122,15 @@ class _MeatSums:
 
 def _reweight(equation: Equation, rows: Rows, x: ModelMatrix, weight: Array) -> Rows:
     """With effects, the atoms become the demeaned columns."""
-    atoms = [rows.atoms[0], *x.dense(equation.fitted.builder.width)] if equation.model.effects else rows.atoms
+    atoms = [rows.atoms[0], *x.dense(equation.fitted_values.builder.width)] if equation.model.effects else rows.atoms
     frequency = weight if rows.frequency is None else weight * rows.frequency
     return replace(rows, atoms=atoms, precision=None, frequency=frequency)
 
 
 def _rows_of_full_leverage(equation: Equation, rows: Rows) -> Rows:
-    x = equation.fitted.builder.build(rows)
+    x = equation.model_matrix(rows)
     weight = equation.score(rows, x)[1] * (np.ones(len(rows)) if rows.precision is None else rows.precision)
-    return _reweight(equation, rows, x, weight * (equation.fitted.unit_variance(x) * weight > _FULL_LEVERAGE))
+    return _reweight(equation, rows, x, weight * (equation.fitted_values.unit_variance(x) * weight > _FULL_LEVERAGE))
 
 
 def _gram_in_basis(model: Model, moments: Moments, basis: Array) -> Array:

@@ -23,8 +23,8 @@ from streamreg.vcov.covariance import Covariance
 class Equation:
     """The regression whose scores make a meat: the model's own, or a first stage. Arrays have a row for each group."""
 
-    fitted: FittedValues
-    basis: Array  # from a row of all the columns but the response, to coordinates in which the bread is the identity
+    fitted_values: FittedValues
+    basis: Array  # (groups, columns but the response, k): rows times this have the identity as their bread
     sigma: Array
     df_resid: Array
     needs_exact_sums: bool
@@ -32,12 +32,15 @@ class Equation:
 
     @property
     def model(self) -> Model:
-        return self.fitted.model
+        return self.fitted_values.model
+
+    def model_matrix(self, rows: Rows) -> ModelMatrix:
+        return self.fitted_values.builder.build(rows)
 
     def score(self, rows: Rows, x: ModelMatrix) -> tuple[Array, Array | float]:
         """Return each row's score and information at weight 1."""
         if self.first_stage_residual is None:
-            return self.fitted.score(rows, x)
+            return self.fitted_values.score(rows, x)
         return x.dot(self.first_stage_residual), 1.0
 
     def residual_form(self, unit: Array | float = 1.0) -> LinearForm:
@@ -59,10 +62,18 @@ class Meat:
 
 
 class Sandwich(Covariance):
-    """V = B M B, with the bread B = (X'WX)^-1 (Zeileis 2006). A subclass gives the meat M."""
+    """V = B M B, with the bread B = (X'WX)^-1 (Zeileis 2006). A subclass gives the meat M.
+
+    For a GLM, W is the expected information, as in R's sandwich.
+    """
 
     @abstractmethod
-    def meat(self, executor: Executor, equation: Equation) -> Meat: ...
+    def meat(self, executor: Executor, equation: Equation) -> Meat:
+        """Make a pass, and return the meat in the equation's basis. It is called again for each first stage.
+
+        For a batch of rows, `x = equation.model_matrix(rows)`. A row's score vector is its part of
+        `x.times(equation.basis)`, times `equation.score(rows, x)[0]` and its precision weight. A frequency repeats it.
+        """
 
     @np.errstate(all="ignore")
     def compute(self, executor: Executor, estimate: Estimate) -> Model:

@@ -14,12 +14,13 @@ from pytest import approx
 import streamreg as sr
 from streamreg.families import FAMILIES
 from streamreg.families.binomial import Binomial
-from streamreg.families.family import Family, Likelihood
+from streamreg.families.family import Likelihood
 from streamreg.formula.transforms import TRANSFORMS
 from streamreg.formula.transforms.transform import Transform
 from streamreg.persist import stores
 from streamreg.persist.store import ModelStore
 from streamreg.vcov import COVARIANCES
+from streamreg.vcov.clustered import Clustered
 from streamreg.vcov.heteroskedastic import HC0
 from tests.support import assert_fits_agree, assert_matches, sample
 
@@ -27,10 +28,8 @@ FRAME = sample()
 MODULES = sorted(Path(sr.__file__).parent.rglob("*.py"))
 
 
-class Cloglog(Family):
+class Cloglog(Binomial):
     name, title = "cloglog", "Complementary log-log regression"
-    response_range, response_rule = (0, 1), "0 or 1"
-    saturated_log_likelihood, starting_mean = Binomial.saturated_log_likelihood, Binomial.starting_mean
 
     def link(self, mean):
         return np.log(-np.log1p(-mean))
@@ -46,8 +45,24 @@ class Cloglog(Family):
 class HC4(HC0):
     name = "HC4"
 
-    def omega(self, e, leverage):
-        return e**2 / (1 - leverage.h) ** np.minimum(4, leverage.h / leverage.mean)
+    def inflation(self, leverage):
+        return 1 / (1 - leverage.h) ** np.minimum(4, leverage.h / leverage.mean)
+
+
+class CR0(Clustered):
+    name = "CR0"
+
+    def correction(self, n_clusters, n_obs, k):
+        return 1
+
+
+def test_a_new_clustered_covariance(monkeypatch, tmp_path, strategy):
+    monkeypatch.setitem(COVARIANCES, "CR0", CR0())
+    FRAME.to_parquet(source := tmp_path / "t.parquet")
+    expected = smf.ols("y ~ x", FRAME).fit(cov_type="cluster", cov_kwds={"groups": FRAME.firm, "use_correction": False})
+    assert_matches(
+        sr.fit("y ~ x", source, vcov="CR0", cluster="firm", strategy=strategy), expected.params, expected.bse
+    )
 
 
 def test_a_new_family(monkeypatch, tmp_path):
