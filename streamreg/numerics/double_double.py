@@ -120,11 +120,15 @@ def congruence(gram: Array, basis: Array) -> Array:
 def sum_by(high: Array, low: Array, codes: Array, size: int) -> Array:
     """Sum double-double values by code.
 
-    Each cell gets a grid on which its own high parts add exactly, so large cells cost small ones nothing.
+    Each cell gets a grid on which its own high parts add exactly, so large cells cost small ones nothing. What that
+    leaves gets a finer grid: where the values are equal, the errors of adding it in float64 would all have one sign.
     """
     rounder = (power_above(np.bincount(codes, np.abs(high), size)) * 4).take(codes)
     coarse = (high + rounder) - rounder
-    return np.stack(two_sum(np.bincount(codes, coarse, size), np.bincount(codes, (high - coarse) + low, size)))
+    rest = high - coarse
+    rounder *= 2.0 ** (len(codes).bit_length() - 51)
+    fine = (rest + rounder) - rounder
+    return total([np.bincount(codes, part, size) for part in (coarse, fine, (rest - fine) + low)])
 
 
 def sum_columns_by(values: Array, codes: Array, size: int) -> Array:

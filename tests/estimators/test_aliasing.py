@@ -69,3 +69,10 @@ def test_a_group_whose_column_is_zero(open_store, strategy):
     assert_fits_agree(
         open_store("duckdb", strategy).put(frame).fit("y ~ x", by=["a", "b"]), sr.fit_by("y ~ x", frame, ["a", "b"])
     )
+
+
+@pytest.mark.parametrize("n", [15_000, 150_000])
+def test_a_column_that_is_constant_within_levels_is_aliased_in_many_rows(n):
+    level = np.arange(n) % 3
+    rows = {"region": np.array(list("abc"))[level], "tax": np.array([0.1, 0.47, 0.84])[level], "y": np.sin(range(n))}
+    assert sr.fit("y ~ region * tax", rows).df_model == 2

@@ -1,5 +1,7 @@
 """Double-double arithmetic, against fractions."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -95,3 +97,10 @@ def test_columns_are_summed_by_code(codes, slab, monkeypatch):
     values, members = pairs(np.random.default_rng(0), (5, len(codes))), codes[:, None] == np.arange(5)
     found = dd.sum_columns_by(values, codes, 5)
     assert_within(value_of(found), value_of(values) @ members, abs(values[0]) @ members, 98)
+
+
+@pytest.mark.parametrize("value", [0.1, 0.47, 2.9])
+def test_many_equal_values_sum_without_a_drift(value):
+    count = 1 << 17
+    found = dd.sum_by(*dd.two_product(np.full(count, value), np.full(count, value)), np.zeros(count, np.int64), 1)
+    assert abs((Fraction(found[0, 0]) + Fraction(found[1, 0])) / (Fraction(value) ** 2 * count) - 1) < 2.0**-90
