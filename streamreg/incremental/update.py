@@ -93,13 +93,14 @@ def refresh_model(scan: Scan, before: Stored | None, options: RefreshOptions) ->
 def _can_reuse(old: Design, new: Design, has_final: bool) -> bool:
     """Whether the stored sums are those of the new design. If `.` gained a column or one changed type, they are not."""
 
-    def kinds(design: Design) -> dict[str, Kind]:
+    def kinds(design: Design) -> list[tuple[str, Kind]]:
+        # In order, since a fingerprint takes the columns by position, and would not see two that swapped names.
         alike = {Kind.ZONED: Kind.TIMESTAMP} if old.declared is None else {}  # version 1 read MySQL's as plain
         # Final partitions may be all that is left of their rows, and the type of a number does not change its sums.
-        return {
-            name: Kind.FLOAT if has_final and kind.is_number and name not in new.key_inputs else alike.get(kind, kind)
+        return [
+            (name, Kind.FLOAT if has_final and kind.is_number and name not in new.key_inputs else alike.get(kind, kind))
             for name, kind in design.inputs.items()
-        }
+        ]
 
     return kinds(old) == kinds(new) and old.has_sums_of(new)
 

@@ -246,3 +246,10 @@ def test_a_window_of_files_holds_where_sums_in_sql_would_be_faster(path, monkeyp
     FRAME.to_parquet(source := path.with_name("t.parquet"))
     fit = sr.refresh(path, FORMULA, source, partition="day", window=3, vcov="HC1").fit
     assert_fits_agree(fit, sr.fit(FORMULA, FRAME[FRAME.day >= 7], vcov="HC1"))
+
+
+def test_two_columns_that_swap_names(path, open_store):
+    database = open_store("duckdb").put(FRAME)
+    sr.refresh(path, "y ~ x + w", database.source, partition="day")
+    database.sql(*(f"ALTER TABLE t RENAME {old} TO {new}" for old, new in ("xu", "wx", "uw")))
+    assert_fits_agree(sr.refresh(path, "y ~ x + w", database.source, partition="day").fit, database.fit("y ~ x + w"))
