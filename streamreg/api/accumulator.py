@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from streamreg.combinations import ACCUMULATE
 from streamreg.errors import DataError, UsageError
 from streamreg.estimators.least_squares import fit_sums
@@ -16,10 +14,11 @@ from streamreg.execution.scan import Scan
 from streamreg.execution.settings import ExecutionSettings
 from streamreg.execution.streaming import StreamExecutor
 from streamreg.formula.design import Design
+from streamreg.formula.translate import match_inputs
 from streamreg.model_spec import ModelSpec
 from streamreg.moments.accumulate import MomentAccumulator
 from streamreg.moments.rows import Dropped
-from streamreg.moments.sums import COUNT, DROPPED, MISSING, Moments, merge
+from streamreg.moments.sums import COUNT, DROPPED, Moments, merge
 from streamreg.postestimation.merging import check_separate, merge_sums
 from streamreg.results.fit import Fit, GroupedFit, wrap
 from streamreg.sources.bind_source import bind_source
@@ -96,10 +95,5 @@ class Accumulator:
         design = self._design
         dropped = MomentAccumulator(design.layout, len(design.groups), len(design.inputs))
         for early, moments in self._unusable:
-            missing = dict(zip(early.inputs, moments.row_counts[MISSING:], strict=True))
-            counts = [
-                moments.row_counts[DROPPED],
-                *(missing.get(name, np.zeros(len(moments))) for name in design.inputs),
-            ]
-            dropped.add_dropped(Dropped(moments.groups, np.array(counts)))
+            dropped.add_dropped(Dropped(moments.groups, match_inputs(moments, early, design).row_counts[DROPPED:]))
         return wrap(replace(fit_sums(design, merge([*self._parts, dropped.finish()])), origins=self._origins))

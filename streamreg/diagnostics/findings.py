@@ -58,7 +58,7 @@ class Findings:
 def examine(executor: Executor, model: Model, history: History | None) -> Findings:
     """The executor's design is the model's `with_raw_inputs`."""
     maker = ResidualMaker(model)
-    profile = executor.reduce(partial(Profiler, maker), Profile.merge)
+    profile = executor.reduce(partial(Profiler, maker, executor.design), Profile.merge)
     if not profile.powers[0]:
         raise DataError(
             "There are no residuals to examine: the model fits exactly, or can predict none of these rows. "

@@ -11,6 +11,7 @@ from streamreg.combinations import Property, Traits
 from streamreg.diagnostics.residuals import ResidualMaker, Residuals, plotted_atoms
 from streamreg.formula.design import INTERCEPT, Block, Design
 from streamreg.formula.expr import Column, column_names, label
+from streamreg.formula.translate import match_inputs
 from streamreg.moments.accumulate import MomentAccumulator
 from streamreg.moments.rows import Rows
 from streamreg.moments.sums import Moments, merge
@@ -51,14 +52,14 @@ def _highest(rows: list[Ranked]) -> list[Ranked]:
 
 
 class Profiler:
-    def __init__(self, maker: ResidualMaker) -> None:
-        self._maker, design = maker, maker.model.design
-        self._accumulator = MomentAccumulator(variance_design(design).layout, 0, len(design.inputs))
+    def __init__(self, maker: ResidualMaker, read: Design) -> None:
+        """`read` is the design of the rows, whose inputs need not be the model's."""
+        self._maker, self._read, design = maker, read, maker.model.design
+        self._accumulator = MomentAccumulator(variance_design(design).layout, 0, len(read.inputs))
         self._powers, self._skipped = np.zeros(5), 0.0
         self._ranges = np.array([[np.inf], [-np.inf], [0], [0]]).repeat(len(plotted_atoms(design)) + 2, axis=1)
         self._influential: list[Ranked] = []
         self._has_leverage = Traits.of(maker.model).has(Property.HAS_LEVERAGE)
-        self._raw_atoms = design.with_raw_inputs().atoms
 
     def add(self, rows: Rows) -> None:
         found = self._maker.of(rows)
@@ -102,13 +103,13 @@ class Profiler:
         rows = found.rows
         keys = [
             *zip(design.by, rows.groups, strict=True),
-            *(each for each in zip(design.keys, rows.keys, strict=True) if not each[1].null_count),  # null if not read
+            *((expr, rows.keys[key]) for key, expr in self._read.used_keys.items()),
         ]
         shown = {design.atoms[atom] for atom in (design.response_atom, *plotted_atoms(design))}
         names = {name for atom in shown for name in column_names(*atom)}
         inputs = {
             atom[0].name: values[top].tolist()
-            for atom, values in zip(self._raw_atoms, rows.atoms, strict=True)
+            for atom, values in zip(self._read.atoms, rows.atoms, strict=True)
             if len(atom) == 1 and isinstance(atom[0], Column) and atom[0].name in names
         }
         inputs |= {label(expr): take(values, top).to_pylist() for expr, values in keys}
@@ -129,4 +130,5 @@ class Profiler:
         self._influential = _highest(self._influential + fresh)
 
     def finish(self) -> Profile:
-        return Profile(self._accumulator.finish(), self._powers, self._ranges, self._influential, self._skipped)
+        moments = match_inputs(self._accumulator.finish(), self._read, self._maker.model.design)
+        return Profile(moments, self._powers, self._ranges, self._influential, self._skipped)

@@ -28,12 +28,16 @@ def match_numbering(source: Design, target: Design) -> tuple[list[int], list[int
         raise MissingSumsError(source, target) from None
 
 
-def translate(moments: Moments, source: Design, target: Design, layout: Layout | None = None) -> Moments:
-    """Return the sums that the target would have made of the same rows, in its own layout or in this one."""
+def match_inputs(moments: Moments, source: Design, target: Design) -> Moments:
+    """Return the sums with their counts of missing values by the target's inputs."""
     missing = dict(zip(source.inputs, moments.row_counts[MISSING:], strict=True))
     by_input = [missing.get(name, np.zeros(len(moments))) for name in target.inputs]
-    moments = replace(moments, row_counts=np.array([*moments.row_counts[:MISSING], *by_input]))
-    layout = layout or target.layout
+    return replace(moments, row_counts=np.array([*moments.row_counts[:MISSING], *by_input]))
+
+
+def translate(moments: Moments, source: Design, target: Design, layout: Layout | None = None) -> Moments:
+    """Return the sums that the target would have made of the same rows, in its own layout or in this one."""
+    moments, layout = match_inputs(moments, source, target), layout or target.layout
     if source.is_numbered_as(target) and moments.layout.has_pairs_of(layout):
         return moments
     atoms, keys = match_numbering(source, target)

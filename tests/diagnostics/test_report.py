@@ -218,3 +218,11 @@ def test_new_rows_need_no_cluster_or_partition(tmp_path, where):
     found = sr.diagnose(fit, FRAME[["y", "x", "a"]], where=where)
     assert found.tests["statistic"][1].as_py() == approx(jarque_bera(smf.ols("y ~ x + a", FRAME).fit().resid)[0])
     assert "firm" not in found.influence.column_names
+
+
+@pytest.mark.parametrize("columns", [["year", "firm", "x", "y"], ["year", "x", "y"]])
+def test_the_report_of_a_window_names_the_column_that_is_missing(tmp_path, columns):
+    rows = FRAME[["year", "firm", "x", "y"]].assign(x=FRAME.x.mask(FRAME.index % 7 == 0))
+    fit = sr.refresh(tmp_path / "m.sreg", "y ~ x", rows, partition="year", window=3, cluster="firm").fit
+    page = re.sub(r"<[^>]*>", " ", sr.diagnose(fit, rows[columns]).html())
+    assert re.findall(r"… missing (\w+) +(\d+)", page) == [("x", str(rows.x[rows.year >= 2005].isna().sum()))]
