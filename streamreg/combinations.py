@@ -37,7 +37,7 @@ class Task:
 
 _P = Property
 _FOR_OLS = "It is for ordinary least squares."
-_FOR_CLASSICAL = "It is for ordinary least squares with classical errors; a Wald test works on any fit."
+_FOR_CLASSICAL = "It is for plain least squares with classical errors. Otherwise, use a Wald test of a plain fit."
 _NO_INTERVAL = "Predict without `interval`; or enter the effects with C(), which absorbs none."
 
 IN_SQL = Task("strategy='sql'", _P.RUNS_IN_SQL, "Use 'auto' or 'stream'.")

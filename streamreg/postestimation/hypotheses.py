@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -55,9 +56,10 @@ def wald_test(model: Model, hypothesis: str | Sequence[str]) -> FTest:
 
 
 def _terms(design: Design) -> set[frozenset[object]]:
-    """Return each term as its numbers and categories. An effect is a term of categories, and includes the constant."""
+    """Return each term as its numbers and categories. An effect includes every term of its categories."""
     terms = [(block.atom, block.keys) for block in design.regressors]
-    terms += [(0, keys) for effect in design.effects for keys in (effect, ())]
+    for effect in design.effects:
+        terms += [(0, keys) for size in range(len(effect) + 1) for keys in combinations(effect, size)]
     return {frozenset([*design.atoms[atom], *((design.keys[key],) for key in keys)]) for atom, keys in terms}
 
 

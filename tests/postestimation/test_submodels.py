@@ -61,6 +61,27 @@ def test_a_submodel_needs_sums_that_were_made(part, message):
         sr.fit("y ~ x + z | firm + year", FRAME).submodel(part)
 
 
+def test_a_submodel_cannot_add_effects():
+    with pytest.raises(sr.UsageError, match="Fit this one on the source"):
+        sr.fit("y ~ x + a", FRAME).submodel("y ~ x | a")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_float64_sums_do_not_decide_what_is_aliased_once_the_effects_go(seed):
+    random = np.random.default_rng(seed)
+    firm, x, y = random.integers(0, 12, 60_000), *random.normal(size=(2, 60_000))
+    rows = {"firm": firm, "region": np.array(list("abc"))[firm // 4], "tax": firm // 4 * 0.37 + 0.1, "x": x, "y": y}
+    fit = sr.fit("y ~ x + region + tax | firm", rows)
+    with pytest.raises(sr.DataError, match="Fit it on the source"):
+        fit.submodel("y ~ x + region + tax")
+    assert_fits_agree(fit.submodel("y ~ x + region"), sr.fit("y ~ x + region", rows))
+
+
+def test_an_effect_is_nested_in_its_interaction():
+    expected = anova_lm(smf.ols("y ~ x + C(f)", FRAME).fit(), smf.ols("y ~ x + C(f) * b", FRAME).fit()).iloc[1]
+    assert sr.fit("y ~ x | f:b", FRAME).compare(sr.fit("y ~ x | f", FRAME)).statistic == approx(expected.F)
+
+
 def test_the_effects_themselves_can_be_tested():
     expected = anova_lm(smf.ols("y ~ x", FRAME).fit(), smf.ols("y ~ x + C(year)", FRAME).fit()).iloc[1]
     found = sr.fit("y ~ x | year", FRAME).compare("y ~ x")
