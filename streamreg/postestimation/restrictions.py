@@ -12,6 +12,8 @@ from streamreg.formula.parse import parse_expression
 from streamreg.models.model import Model
 from streamreg.names import Names, UnknownNameError, split_list
 
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+
 
 def parse_restrictions(model: Model, hypothesis: str) -> list[Array]:
     """Return rows of weights on the coefficients, each followed by the constant that the weighted sum should cancel."""
@@ -37,10 +39,15 @@ def _quote_names(hypothesis: str, names: list[str]) -> str:
     """Put each coefficient's name in backticks, since one such as log(x) or g[T.a] would be read as an expression."""
     spellings = {spelling: name for name in names for spelling in (name.replace(" ", ""), f"`{name}`")}
     spellings |= {name: name for name in names}
-    listed = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
-    return re.sub(
-        rf"(?<![\w.])(?:{listed})(?![\w.])", lambda match: f"`{spellings[match[0]].replace('`', '``')}`", hypothesis
-    )
+    # A bare number is a number, even if a coefficient has that name.
+    bare = [each for each in sorted(spellings, key=len, reverse=True) if not re.fullmatch(_NUMBER, each)]
+    named = rf"(?<![\w.])(?:(?>(?P<times>{_NUMBER}))\s*)?(?P<name>{'|'.join(map(re.escape, bare)) or '(?!)'})(?![\w.])"
+
+    def quote(match: re.Match[str]) -> str:
+        quoted = f"`{spellings[match['name']].replace('`', '``')}`"
+        return f"{match['times']} * {quoted}" if match["times"] else quoted
+
+    return re.sub(named, quote, hypothesis)
 
 
 def _evaluate(expr: Expr, names: dict[str, int], size: int) -> Array:

@@ -101,6 +101,7 @@ def test_inflation_and_standardized(fit):
     ("written", "plain"),
     [
         ("2*(x - z) = 1", "2*x - 2*z = 1"),
+        ("2x = 3 z + 1e0", "2*x - 3*z = 1"),
         ("x/2 == -z*3", "0.5*x + 3*z = 0"),
         ("(a[T.west]:x + `x`) * 2 = 1e-1, d", "2*a[T.west]:x + 2*x = 0.1, d = 0"),
     ],
@@ -119,3 +120,9 @@ def test_a_hypothesis_may_name_coefficients_that_look_like_expressions():
 def test_a_hypothesis_that_is_not_linear_is_refused(fit, hypothesis):
     with pytest.raises(sr.UsageError, match="Cannot read"):
         fit.wald(hypothesis)
+
+
+def test_a_number_in_a_hypothesis_is_not_the_coefficient_of_that_name():
+    fit = sr.fit("y ~ x + `2`", FRAME.assign(**{"2": FRAME.z}))
+    for hypothesis, term in (("x = 2", "x"), ("`2` = 2", "2")):
+        assert fit.wald(hypothesis).statistic == approx(((fit.coef[term] - 2) / fit.se[term]) ** 2)
