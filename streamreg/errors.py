@@ -1,5 +1,7 @@
 """Every refusal that streamreg makes, and the one warning it gives."""
 
+import warnings
+
 from streamreg.secrets import redact
 
 
@@ -45,3 +47,13 @@ class OutputError(StreamregError):
 
 class StreamregWarning(UserWarning):
     """The result is right, and holds something that the caller should know about."""
+
+
+def warn(message: str) -> None:
+    """Give the warning at the user's own line."""
+    import inspect  # slow to load, and --help comes through this module
+
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("streamreg."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, StreamregWarning, stacklevel=level)

@@ -1,7 +1,6 @@
 """Streamed predictions."""
 
 import json
-import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import pyarrow as pa
 from streamreg.api.options import explains_keywords
 from streamreg.attempts import RestartError, attempts
 from streamreg.checks import name_tuple
-from streamreg.errors import SourceError, StreamregWarning, UsageError
+from streamreg.errors import SourceError, UsageError, warn
 from streamreg.execution.progress import Progress
 from streamreg.execution.settings import ExecutionSettings
 from streamreg.execution.spool import Spool
@@ -41,18 +40,12 @@ def bind_columns(
     kept = schema.names if keep is None else list(map(Names(schema.names).resolve, name_tuple("keep", keep)))
     binding.check_free(kept)
     if scoring.needs_weight and binding.weight is None:
-        warnings.warn(
-            "The new rows have no weights, so each is taken to have weight 1.", StreamregWarning, stacklevel=5
-        )
+        warn("The new rows have no weights, so each is taken to have weight 1.")
     observed = (
         [Names(schema.names).find(name) for name in column_names(scoring.observed)] if scoring.observed else [None]
     )
     if binding.observed is None and all(observed):
-        warnings.warn(
-            f"There is no residual column, because {observed[0]!r} does not hold numbers here.",
-            StreamregWarning,
-            stacklevel=5,
-        )
+        warn(f"There is no residual column, because {observed[0]!r} does not hold numbers here.")
     return binding, kept
 
 
@@ -120,11 +113,9 @@ def stream_predictions(
             except RestartError as error:
                 raise SourceError(str(error)) from None
         if unscored:
-            warnings.warn(
+            warn(
                 f"{unscored:,} of {progress.rows:,} rows have a null prediction: an input is missing or undefined, "
-                "a level or group was not in the fit, or the fit cannot estimate that combination.",
-                StreamregWarning,
-                stacklevel=2,
+                "a level or group was not in the fit, or the fit cannot estimate that combination."
             )
 
     return scorer.schema, batches()

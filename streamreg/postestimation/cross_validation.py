@@ -1,13 +1,12 @@
 """K-fold cross-validation from one scan: the folds are groups, and each training set is the sum of the others."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
 
 from streamreg.arrays import Array, to_arrow
-from streamreg.errors import DataError, StreamregWarning
+from streamreg.errors import DataError, warn
 from streamreg.estimators.least_squares import fit_sums
 from streamreg.estimators.precision import solve_precisely
 from streamreg.execution.planner import stream_executor
@@ -85,10 +84,8 @@ def validate_by_folds(scan: Scan, count: int, seed: int, penalty: PenaltyOptions
         *in_order(held_out, range(count), scan.settings.workers if len(model.columns) > 200 else 1), strict=True
     )
     if any(lacking):
-        warnings.warn(
+        warn(
             f"In {sum(lacking)} folds the other rows cannot estimate every coefficient, as when a level lies in one "
-            "fold. Those coefficients were taken as zero there.",
-            StreamregWarning,
-            stacklevel=4,
+            "fold. Those coefficients were taken as zero there."
         )
     return FoldErrors(model, path, np.array(errors), weights)

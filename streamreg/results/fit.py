@@ -30,6 +30,7 @@ from streamreg.postestimation.submodel import submodel
 from streamreg.results import tables, text
 from streamreg.results.over_time import rolling
 from streamreg.results.summary import Summary, summarise
+from streamreg.secrets import redact
 
 
 class Terms(Mapping[str, float]):
@@ -277,7 +278,8 @@ class GroupedFit(Fitted, Mapping[Any, Fit]):
 
     def __getitem__(self, key: Any) -> Fit:
         if key not in self._positions:
-            raise KeyError(f"There is no group {key!r}. The groups are: {listing(list(map(repr, self._positions)))}.")
+            groups = listing(list(map(repr, self._positions)))
+            raise KeyError(redact(f"There is no group {key!r}. The groups are: {groups}."))
         return Fit(self._model.of_group(self._positions[key]))
 
     def __iter__(self) -> Iterator[Any]:
