@@ -1,6 +1,6 @@
 """A family, a covariance, a transform and a store that are only registered work everywhere."""
 
-import ast
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -129,15 +129,16 @@ def test_a_new_store(monkeypatch):
     assert_fits_agree(sr.load(held), sr.fit("y ~ x", FRAME))
 
 
+def in_the_source(pattern):
+    return [found for path in MODULES for found in re.findall(pattern, path.read_text(), re.MULTILINE)]
+
+
 def test_no_two_modules_or_classes_share_a_name():
-    nodes = [node for path in MODULES for node in ast.walk(ast.parse(path.read_text()))]
-    classes = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
-    modules = Counter(path.stem for path in MODULES if path.stem != "__init__")
-    assert [name for name, count in (classes + modules).items() if count > 1] == []
+    names = Counter([*in_the_source(r"^ *class (\w+)"), *(path.stem for path in MODULES if path.stem != "__init__")])
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_nothing_private_is_imported():
-    nodes = [node for path in MODULES for node in ast.walk(ast.parse(path.read_text()))]
-    imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
-    names = [f"{getattr(node, 'module', '')}.{each.name}" for node in imports for each in node.names]
-    assert [name for name in names if "._" in name.replace(".__version__", "")] == []
+    imports = in_the_source(r"^ *((?:from \S+ )?import (?:\([^)]*\)|.*))")
+    assert len(imports) > len(MODULES)
+    assert [line for line in imports if re.search(r"[ .]_(?!_version__)", line)] == []

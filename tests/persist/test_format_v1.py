@@ -1,7 +1,7 @@
 """The migration of version 1 gives trees from which an independent reader gets what that release gave."""
 
-import ast
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -126,12 +126,9 @@ def test_nonsense_is_refused(formula):
 
 def test_the_migration_imports_nothing_else_from_streamreg():
     for path in Path(format_v1.__file__).parent.glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level:
-                assert node.level == 1, path.name
-            elif isinstance(node, ast.Import | ast.ImportFrom):
-                modules = [node.module] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]
-                assert {each.split(".")[0] for each in modules} <= {*sys.stdlib_module_names, "numpy"}, path.name
+        modules = re.findall(r"^ *(?:from|import) (\S+)", path.read_text(), re.MULTILINE)
+        outside = {each.split(".")[0] for each in modules if not re.fullmatch(r"\.\w+", each)}
+        assert outside <= {*sys.stdlib_module_names, "numpy"}, path.name
 
 
 def test_an_empty_array_cannot_stand_for_a_long_list():
