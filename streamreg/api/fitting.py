@@ -66,10 +66,8 @@ def fit(
     """
     spec = ModelSpec.parse(formula, weights, frequency, vcov, cluster, family, offset, smearing)
     csv = CsvOptions(separator, decimal, encoding, skip_rows, missing, date_format, quote)
-    selection, settings = (
-        Selection(table, query, where, csv),
-        ExecutionSettings(strategy, batch_rows, threads, progress),
-    )
+    selection = Selection(table, query, where, csv)
+    settings = ExecutionSettings(strategy, batch_rows, threads, progress)
     return Fit(_fit(spec, source, selection, settings))
 
 
@@ -120,10 +118,8 @@ def fit_by(
     if not spec.design.by:
         raise UsageError("fit_by needs at least one column in `by`.")
     csv = CsvOptions(separator, decimal, encoding, skip_rows, missing, date_format, quote)
-    selection, settings = (
-        Selection(table, query, where, csv),
-        ExecutionSettings(strategy, batch_rows, threads, progress),
-    )
+    selection = Selection(table, query, where, csv)
+    settings = ExecutionSettings(strategy, batch_rows, threads, progress)
     return GroupedFit(_fit(spec, source, selection, settings))
 
 

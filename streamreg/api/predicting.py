@@ -170,10 +170,8 @@ def predict(
     """
     scoring = PredictOptions(model_of(fit), interval, level, scale, prefix)
     csv = CsvOptions(separator, decimal, encoding, skip_rows, missing, date_format, quote)
-    selection, settings = (
-        Selection(table, query, where, csv),
-        ExecutionSettings("stream", batch_rows, threads, progress),
-    )
+    selection = Selection(table, query, where, csv)
+    settings = ExecutionSettings("stream", batch_rows, threads, progress)
 
     def stream() -> Iterator[Any]:
         with closing(open_for(scoring, source, selection, with_index=True)) as opened:

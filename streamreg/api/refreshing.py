@@ -136,10 +136,8 @@ def refresh(
         formula, weights, frequency, vcov, cluster, family, offset, smearing, by=by, partition=partition
     )
     csv = CsvOptions(separator, decimal, encoding, skip_rows, missing, date_format, quote)
-    selection, settings = (
-        Selection(table, query, where, csv),
-        ExecutionSettings(strategy, batch_rows, threads, progress),
-    )
+    selection = Selection(table, query, where, csv)
+    settings = ExecutionSettings(strategy, batch_rows, threads, progress)
     spec.traits.require(REFRESH)
     if settings.strategy == "sql":
         spec.traits.require(IN_SQL)

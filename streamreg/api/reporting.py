@@ -70,10 +70,8 @@ def diagnose(
 ) -> Diagnostics:
     """Return tests, influential rows and plots of the residuals, from two passes. The options are those of `fit`."""
     csv = CsvOptions(separator, decimal, encoding, skip_rows, missing, date_format, quote)
-    selection, settings = (
-        Selection(table, query, where, csv),
-        ExecutionSettings("stream", batch_rows, threads, progress),
-    )
+    selection = Selection(table, query, where, csv)
+    settings = ExecutionSettings("stream", batch_rows, threads, progress)
     return _diagnose(fit, source, selection, settings)
 
 
@@ -99,10 +97,8 @@ def report(
 ) -> Diagnostics:
     """Write the diagnostics as one self-contained page, and return them. The options are those of `fit`."""
     csv = CsvOptions(separator, decimal, encoding, skip_rows, missing, date_format, quote)
-    selection, settings = (
-        Selection(table, query, where, csv),
-        ExecutionSettings("stream", batch_rows, threads, progress),
-    )
+    selection = Selection(table, query, where, csv)
+    settings = ExecutionSettings("stream", batch_rows, threads, progress)
     if (path := local_file(output)) is None:
         raise UsageError(f"{not_a_path(output)} A report is written to a local file, such as report.html.")
     if not path.lower().endswith((".html", ".htm")):

@@ -70,10 +70,8 @@ def cross_validate(
     )
     spec.traits.require(CROSS_VALIDATE)
     csv = CsvOptions(separator, decimal, encoding, skip_rows, missing, date_format, quote)
-    selection, settings = (
-        Selection(table, query, where, csv),
-        ExecutionSettings(strategy, batch_rows, threads, progress),
-    )
+    selection = Selection(table, query, where, csv)
+    settings = ExecutionSettings(strategy, batch_rows, threads, progress)
     if settings.strategy == "sql":
         raise UsageError("Cross-validation cannot be combined with strategy='sql'. Use 'auto' or 'stream'.")
     shrinkage = None if penalty is None else PenaltyOptions(penalty, alphas, l1_ratio, standardize)

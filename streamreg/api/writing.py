@@ -98,10 +98,8 @@ def write_predictions(
     """
     scoring = PredictOptions(model_of(fit), interval, level, scale, prefix)
     csv = CsvOptions(separator, decimal, encoding, skip_rows, missing, date_format, quote)
-    selection, settings = (
-        Selection(table, query, where, csv),
-        ExecutionSettings("stream", batch_rows, threads, progress),
-    )
+    selection = Selection(table, query, where, csv)
+    settings = ExecutionSettings("stream", batch_rows, threads, progress)
     if_exists = None if if_exists is None else choice("if_exists", if_exists, IF_EXISTS)
     if output_table is None:
         path = location.path if isinstance(location := locate(output), LocalPath) else ""

@@ -38,21 +38,20 @@ def starts_exact(scan: Scan, can_sum_again: bool) -> bool:
 
 def solve_precisely(executor: Executor) -> Solution:
     """Sum the rows, and solve. Groups whose sums prove too coarse are summed again."""
-    return _refine(executor, executor.design, executor.moments(starts_exact(executor.scan, executor.can_sum_again)))
+    exact = starts_exact(executor.scan, executor.can_sum_again)
+    return _refine(executor, executor.design, executor.moments(exact), exact)
 
 
 def sum_precisely(executor: Executor) -> Moments:
     """Return sums of a part of the data, which may lack rows or a reference level, that are fit to be solved later."""
-    moments = executor.moments(starts_exact(executor.scan, executor.can_sum_again))
+    moments = executor.moments(exact := starts_exact(executor.scan, executor.can_sum_again))
     if not moments.row_counts[COUNT].any():
         return moments
-    return _refine(executor, executor.design.with_references({}), moments).equations.moments
+    return _refine(executor, executor.design.with_references({}), moments, exact).equations.moments
 
 
-def _refine(executor: Executor, design: Design, moments: Moments) -> Solution:
-    solution = replace(
-        solve_sums(design, moments, executor.workers), is_exact=starts_exact(executor.scan, executor.can_sum_again)
-    )
+def _refine(executor: Executor, design: Design, moments: Moments, exact: bool) -> Solution:
+    solution = replace(solve_sums(design, moments, executor.workers), is_exact=exact)
     doubted = needs_refinement(solution)
     if doubted.any() and executor.can_sum_again and (again := executor.sum_again(solution.equations.moments, doubted)):
         solution = replace(solve_sums(design, again, executor.workers), is_exact=True)

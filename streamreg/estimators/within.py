@@ -89,38 +89,36 @@ def _level_sums(equations: NormalEquations, effect: KeySet) -> Array:
 def _solve_effects(
     equations: NormalEquations, found: EffectLevels, scale: Array, threads: int
 ) -> tuple[list[Effect], Array, Array]:
-    """Return the effects of every column, the cross-products that they explain, and how many parameters they are."""
-    moments, effects, size = equations.centred, equations.columns.design.effects, len(equations.centred)
-    order = sorted(range(len(effects)), key=lambda at: -len(found.counts[at]))
-    groups = [moments.tables[effects[at]].cells[0] for at in order]
-    weights = [moments.tables[effects[at]].products[0, 0] for at in order]
+    """Regress every column of X on the effects' dummies D, with the columns over `scale`.
+
+    Return the coefficients A as effects, the cross-products A'D'X that they explain, and the rank of D.
+    """
+    moments, size = equations.centred, len(equations.centred)
+    order = sorted(range(len(found.counts)), key=lambda at: -len(found.counts[at]))  # the largest is solved exactly
+    key_sets = [equations.columns.design.effects[at] for at in order]
+    groups = [moments.tables[keys].cells[0] for keys in key_sets]
+    weights = [moments.tables[keys].products[0, 0] for keys in key_sets]
     if sum(map(len, weights)) * len(equations.columns) > limits.EFFECT_CELLS:
         raise LimitError(
             f"The effects' levels times the columns are past the limit of {limits.EFFECT_CELLS:,}. "
             "Absorb the categories too."
         )
     scales = [scale[0] if size == 1 else scale[group] for group in groups]
-    sums = [_level_sums(equations, effects[at]) / each for at, each in zip(order, scales, strict=True)]
-    if len(effects) == 1:
-        means, left = [sums[0] / weights[0][:, None]], [0.0]
+    sums = [_level_sums(equations, keys) / each for keys, each in zip(key_sets, scales, strict=True)]
+    if len(order) == 1:
+        means, unfitted = [sums[0] / weights[0][:, None]], [np.zeros(1)]
         redundant, null_vectors = np.zeros(size), [np.zeros(len(weights[0]))]
     else:
         demeaner = _make_demeaner(found, order, weights, threads)
-        means, left = demeaner.solve(sums)
+        means, unfitted = demeaner.solve(sums)
         redundant, null_vectors = demeaner.redundancy(groups, size)
-    explained: Any = sum(
-        outer_sums(mean, each + rest, group, size)
-        for mean, each, rest, group in zip(means, sums, left, groups, strict=True)
-    )
-    explained = (explained + explained.mT) / 2 * scale[:, :, None] * scale[:, None, :]
-    solved = {
-        at: Effect(group, level_keys(moments, effects[at])[len(moments.groups) :], weight, mean * each, null_vector)
-        for at, group, weight, mean, each, null_vector in zip(
-            order, groups, weights, means, scales, null_vectors, strict=True
-        )
-    }
-    parameters = sum(np.bincount(group, minlength=size) for group in groups) - redundant
-    return [solved[at] for at in range(len(effects))], explained, parameters
+    effects, explained, rank = [], np.zeros((size, scale.shape[1], scale.shape[1])), -redundant
+    for at in np.argsort(order):
+        levels = level_keys(moments, key_sets[at])[len(moments.groups) :]
+        effects.append(Effect(groups[at], levels, weights[at], means[at] * scales[at], null_vectors[at]))
+        explained += outer_sums(means[at], sums[at] + unfitted[at], groups[at], size)
+        rank += np.bincount(groups[at], minlength=size)
+    return effects, (explained + explained.mT) / 2 * scale[:, :, None] * scale[:, None, :], rank
 
 
 def _make_demeaner(found: EffectLevels, order: list[int], weights: list[Array], threads: int) -> Any:

@@ -49,7 +49,7 @@ def refresh_model(scan: Scan, before: Stored | None, options: RefreshOptions) ->
     final = final_partitions(before.history, options.lookback) if before and not by_file else []
     if before and not (before.history.by_file == by_file and _can_reuse(before.history.design, design, bool(final))):
         before = None
-    old, previous = (None, None) if before is None else (before.history.translate(design), before.model)
+    old = None if before is None else before.history.translate(design)
 
     # A digest, because an address is not to be stored.
     identity = None if (known := scan.source.identity()) is None else hashlib.sha256(repr(known).encode()).hexdigest()
@@ -74,8 +74,9 @@ def refresh_model(scan: Scan, before: Stored | None, options: RefreshOptions) ->
         after = before if before.history.source == identity else Stored(before.model, history)
     else:
         model = _fit_window(scan, options.spec, history, found.unchecked)
-        after = Stored(model if previous is None else replace(model, origins=previous.origins), history)
+        after = Stored(model if before is None else replace(model, origins=before.model.origins), history)
 
+    previous = None if before is None else before.model
     references = reference_changes(previous, after.model)
     return after, Changes(
         added=_in_order(set(fingerprints) - set(stored)),

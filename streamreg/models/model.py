@@ -58,7 +58,7 @@ class CovarianceMatrix:
 
     estimator: str  # its name among `vcov.COVARIANCES`
     factor: Array  # (groups, regressors, regressors)
-    signs: Array
+    signs: Array  # all 1, but in two-way clustered models of format version 1
     repaired: Array  # whether a group's negative eigenvalues were set to zero
     unknown: Array | None = None  # (groups, regressors, any): the variance of a row x is unknown unless x unknown = 0
     tests_first_stage: bool = False  # the first-stage F is by this estimator
@@ -183,7 +183,8 @@ class Model:
         """Return the coefficients, or others (groups, columns, ...) like them, for the user's columns and response."""
         reported = self.uncentre(self.coef if coef is None else coef)
         if self.design.has_intercept and self.center.any():
-            reported[:, 0].T[:] += self.center[:, self.design.response_atom]
+            response_center = self.center[:, self.design.response_atom]
+            reported[:, 0] += response_center if reported.ndim == 2 else response_center[:, None]
         return reported
 
     def with_statistics(self, **statistics: Any) -> "Model":

@@ -42,6 +42,7 @@ def anova(model: Model, type: int) -> pa.Table:
     terms = [term for term in dict.fromkeys(of_column.tolist()) if term != INTERCEPT or not model.design.has_intercept]
     if type == 1:
         kept = model.kept[0]
+        # R b, with R from the QR of X, has what each column adds to those before it: the "effects" of R's lm.
         added = np.linalg.solve(model.xtx_inv_factor[0][np.ix_(kept, kept)], model.coef[0, kept]) ** 2
         found = [(added[of_column[kept] == term].sum(), (of_column[kept] == term).sum()) for term in terms]
     else:

@@ -22,6 +22,7 @@ def require_fit(model: Model, task: Task) -> None:
 
 def centre_gram(gram: Array) -> tuple[Array, Array]:
     """Take Gram matrices whose first column is the constant. Return the others' about their means, and the means."""
+    # The sum of (a - mean a)(b - mean b), in two steps so that each product stays in double-double.
     means = gram[0, :, 0] / gram[0, :, :1, 0]
     sums = dd.add(gram[:, :, 0], dd.scale(gram[:, :, :1, 0], -means))
     moved = dd.add(gram, dd.scale(gram[:, :, :1, :], -means[:, :, None]))

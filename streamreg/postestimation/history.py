@@ -125,24 +125,40 @@ class History:
         return self.partitions, windows
 
 
+def _choose_references(current: Model, columns: Columns) -> dict[int, str]:
+    """Give each category the level that most fits have, and among equals the current reference."""
+    parts = [part for block in current.design.regressors for part in block.parts]
+    references = {}
+    for part in parts:
+        if part.key is not None and part.reference and part.reference in columns.level_names[part.key]:
+            references[part.key] = part.reference
+    for part in parts:
+        if part.key is not None and part.contrasts:
+            names, n_fits = columns.level_names[part.key], columns.seen[part.key].sum(axis=0)
+            is_current = [name in current.columns.references[part.label] for name in names]
+            references[part.key] = names[max(range(len(names)), key=lambda at: (n_fits[at], is_current[at]))]
+    return references
+
+
+def _moves_with_reference(model: Model, key: int) -> Array:
+    """Return which regressors a change of reference moves: the category's terms, and the terms that those contain."""
+    own = [block for block in model.design.regressors if key in block.keys]
+    moves = [
+        any(block.atom == each.atom and set(block.keys) <= set(each.keys) for each in own)
+        for block in model.design.blocks
+    ]
+    return model.columns.per_column(moves)[: model.coef.shape[1]]
+
+
 def fit_on_one_reference(current: Model, series: Sequence[Moments]) -> Model:
     """Fit several sums, as groups that are led by their position, with coefficients that can be compared.
 
-    Each category takes the current reference level if all have it, else the level that most have. Where a fit
-    lacks that level, its terms that depend on the reference are not kept.
+    Where a fit lacks a category's common reference level, its terms that depend on the reference are not kept.
     """
     design = current.design
-    moments = merge([each.add_label(to_arrow(np.array([at]))) for at, each in enumerate(series)]).sort(
-        design.group_orders
-    )
-    columns = Columns.of(design.with_references({}), moments)
-    named = {part.key: part.reference for block in design.regressors for part in block.parts if part.reference}
-    references = {key: name for key, names in columns.level_names.items() if (name := named.get(key)) and name in names}
-    for part in (part for block in design.regressors for part in block.parts if part.contrasts):
-        assert part.key is not None
-        names, counts = columns.level_names[part.key], columns.seen[part.key].sum(axis=0)
-        preferred = np.array([name in current.columns.references[part.label] for name in names])
-        references[part.key] = names[int((2 * counts + preferred).argmax())]
+    labelled = [each.add_label(to_arrow(np.array([at]))) for at, each in enumerate(series)]
+    moments = merge(labelled).sort(design.group_orders)
+    references = _choose_references(current, Columns.of(design.with_references({}), moments))
     model = fit_sums(design.with_references(references), moments)
     series_of = Keys(len(design.by)).encode(moments.groups[1:], len(model))
     latest = np.zeros(series_of.max() + 1, np.int64)
@@ -150,16 +166,8 @@ def fit_on_one_reference(current: Model, series: Sequence[Moments]) -> Model:
     kept = model.kept.copy()
     for part in (part for block in model.design.regressors for part in block.parts if part.contrasts):
         assert part.key is not None
-        used, chosen = model.columns.reference(part), columns.level_names[part.key].index(references[part.key])
+        used, chosen = model.columns.reference(part), model.columns.level_names[part.key].index(references[part.key])
         has_chosen = np.bincount(series_of, used == chosen) > 0
         differs = used != np.where(has_chosen, chosen, used[latest])[series_of]
-        # A change of reference moves the columns of the category's terms, and of the terms that those contain.
-        own = [block for block in design.regressors if part.key in block.keys]
-        moved = model.columns.per_column(
-            [
-                any(block.atom == each.atom and set(block.keys) <= set(each.keys) for each in own)
-                for block in design.blocks
-            ]
-        )
-        kept &= ~(differs[:, None] & moved[: kept.shape[1]])
+        kept &= ~(differs[:, None] & _moves_with_reference(model, part.key))
     return replace(model, kept=kept)

@@ -34,6 +34,12 @@ class _ClusterSums:
         return _ClusterSums(ways, [np.stack([each[:, 0].min(axis=0), each[:, 1].max(axis=0)]) for each in spans])
 
 
+def _signed_ways(design: Design) -> list[tuple[KeySet, int]]:
+    """Two ways of clustering both count the pairs of rows in their intersection, so that is taken off once."""
+    ways = [(way, 1) for way in design.clusters]
+    return ways if len(ways) == 1 else [*ways, (union(*design.clusters), -1)]
+
+
 def _is_plainly_nested(design: Design, effect: KeySet) -> bool:
     return any(set(cluster) <= set(effect) for cluster in design.clusters)
 
@@ -48,8 +54,7 @@ def _maybe_nested(model: Model) -> list[tuple[int, KeySet]]:
 class _ClusterReducer:
     def __init__(self, equation: Equation) -> None:
         self._equation, self._builder, model = equation, equation.fitted_values.builder, equation.model
-        clusters = model.design.clusters
-        self._ways = clusters if len(clusters) == 1 else [*clusters, union(*clusters)]
+        self._ways = [way for way, _ in _signed_ways(model.design)]
         self._tables = [ScoreTable(len(way) + bool(model.moments.groups), self._builder.width) for way in self._ways]
         self._pairs = _maybe_nested(model)
         self._spans = [
@@ -87,12 +92,10 @@ def _count_parameters(model: Model, spans: list[Array]) -> Array:
     nested = [np.full(size, _is_plainly_nested(design, keys)) for keys in design.effects]
     for (at, _), span in zip(_maybe_nested(model), spans, strict=True):
         nested[at] |= np.bincount(model.effects[at].group, span[0] != span[1], size) == 0
-    everything = model.n_obs - model.statistics.df_resid
-    counted = sum(
-        ~within * (np.bincount(effect.group, minlength=size) - 1)
-        for within, effect in zip(nested, model.effects, strict=True)
-    )
-    return np.where(np.any(nested, axis=0), np.minimum(model.kept.sum(axis=1) + 1 + counted, everything), everything)
+    k_all, k_unnested = model.n_obs - model.statistics.df_resid, model.kept.sum(axis=1) + 1
+    for is_nested, effect in zip(nested, model.effects, strict=True):
+        k_unnested += np.where(is_nested, 0, np.bincount(effect.group, minlength=size) - 1)
+    return np.where(np.any(nested, axis=0), np.minimum(k_unnested, k_all), k_all)
 
 
 def _sum_outer_products(equation: Equation, way: KeySet, scores: Scores) -> tuple[Array, Array]:
@@ -133,8 +136,8 @@ class Clustered(Sandwich):
         sums = executor.reduce_scores(partial(_ClusterReducer, equation), _ClusterSums.merge, equation.residual_form())
         k = _count_parameters(model, sums.spans) + model.statistics.df_resid - equation.df_resid
         parts, counts = [], []
-        for sign, way, scores in zip((1, 1, -1), [*model.design.clusters, ()], sums.ways, strict=False):
-            products, count = _sum_outer_products(equation, way, scores)
+        for (way, sign), scores in zip(_signed_ways(model.design), sums.ways, strict=True):
+            products, count = _sum_outer_products(equation, way if sign > 0 else (), scores)
             factor = np.where(count > 1, sign * self.correction(count, model.n_obs, k), np.nan)
             parts.append(products * factor[:, None, None])
             counts.append(count)
