@@ -8,10 +8,8 @@ from streamreg.checks import choice, name_tuple
 from streamreg.combinations import Traits
 from streamreg.errors import UsageError
 from streamreg.estimators.estimate import Estimate
-from streamreg.estimators.irls import fit_irls
 from streamreg.estimators.least_squares import fit_least_squares
 from streamreg.estimators.smearing import add_smearing
-from streamreg.estimators.within import fit_within
 from streamreg.execution.executor import Executor
 from streamreg.families import FAMILIES, GAUSSIAN
 from streamreg.families.family import Family
@@ -96,10 +94,14 @@ class ModelSpec:
         )
 
     def estimate(self, executor: Executor) -> Estimate:
-        """Run the estimator's passes."""
+        """Run the estimator's passes. The larger ones load only if they are used, which a small command would feel."""
         if not self.family.is_least_squares:
+            from streamreg.estimators.irls import fit_irls
+
             estimate = fit_irls(executor, self.family)
         elif executor.design.effects:
+            from streamreg.estimators.within import fit_within
+
             estimate = fit_within(executor)
         else:
             estimate = fit_least_squares(executor)

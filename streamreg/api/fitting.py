@@ -15,8 +15,6 @@ from streamreg.execution.settings import ExecutionSettings
 from streamreg.execution.sql_planner import plan_in_database
 from streamreg.model_spec import ModelSpec
 from streamreg.models.model import Model
-from streamreg.persist.saving import load_model
-from streamreg.persist.stores import open_store
 from streamreg.postestimation.merging import merge_models
 from streamreg.results.fit import Fit, Fitted, GroupedFit, model_of, wrap
 from streamreg.sources.bind_source import bind_source, required_columns
@@ -167,6 +165,9 @@ def fitting_sql(
 
 def load(path: str | os.PathLike[str]) -> Fit | GroupedFit:
     """Read a model that `save` or `refresh` wrote. Loading runs no code from the file."""
+    from streamreg.persist.saving import load_model
+    from streamreg.persist.stores import open_store
+
     return wrap(*load_model(open_store(path)))
 
 

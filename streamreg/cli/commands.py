@@ -21,8 +21,6 @@ from streamreg.cli.printing import fit_json, print_csv, print_fit, print_json, p
 from streamreg.combinations import Property, Task, require
 from streamreg.errors import UsageError
 from streamreg.numerics.distributions import check_level
-from streamreg.persist.saving import check_replaceable
-from streamreg.persist.stores import open_store
 from streamreg.results.fit import Fit, Fitted, model_of
 
 _DEMO_TABLE = """
@@ -61,6 +59,9 @@ def _check_outputs(arguments: Namespace, *inputs: str) -> None:
     """Before the scan, so that it is not wasted."""
     check_level(arguments.level)
     if getattr(arguments, "save", None):
+        from streamreg.persist.saving import check_replaceable
+        from streamreg.persist.stores import open_store
+
         refuse_if_input(arguments.save, inputs)
         check_replaceable(open_store(arguments.save))
     if getattr(arguments, "results", None):

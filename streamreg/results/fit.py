@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,19 +18,17 @@ from streamreg.moments.sums import COUNT, MISSING
 from streamreg.names import listing
 from streamreg.numerics.distributions import sigma_interval
 from streamreg.numerics.vcov_factors import covariance
-from streamreg.persist.saving import check_replaceable, save_model
-from streamreg.persist.stores import open_store
-from streamreg.postestimation import anova as analyses
-from streamreg.postestimation import hypotheses
 from streamreg.postestimation.goodness_of_fit import COUNTS, fit_statistics
 from streamreg.postestimation.history import History
-from streamreg.postestimation.hypotheses import FTest
-from streamreg.postestimation.penalties import CoefficientPath, PenaltyOptions, penalize
-from streamreg.postestimation.submodel import submodel
 from streamreg.results import tables, text
 from streamreg.results.over_time import rolling
 from streamreg.results.summary import Summary, summarise
 from streamreg.secrets import redact
+
+# The analyses and the saved format load when they are first used, so that a small fit does not wait for them.
+if TYPE_CHECKING:
+    from streamreg.postestimation.hypotheses import FTest
+    from streamreg.postestimation.penalties import CoefficientPath
 
 
 class Terms(Mapping[str, float]):
@@ -108,6 +106,9 @@ class Fitted:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, without any refresh history. Only an earlier plain model is overwritten."""
+        from streamreg.persist.saving import check_replaceable, save_model
+        from streamreg.persist.stores import open_store
+
         store = open_store(path)
         check_replaceable(store)
         save_model(store, self._model)
@@ -197,27 +198,39 @@ class Fit(Fitted):
 
     def anova(self, type: int = 1) -> pa.Table:
         """Analyse the variance by term: sequential (1), or each after all that do not contain it (2)."""
-        return analyses.anova(self._model, type)
+        from streamreg.postestimation.anova import anova
+
+        return anova(self._model, type)
 
     def vif(self) -> pa.Table:
-        return analyses.variance_inflation(self._model)
+        from streamreg.postestimation.anova import variance_inflation
+
+        return variance_inflation(self._model)
 
     def standardized(self) -> pa.Table:
         """Return coefficients in standard deviations of the response for one of the column."""
-        return analyses.standardize(self._model)
+        from streamreg.postestimation.anova import standardize
 
-    def wald(self, hypothesis: str | Sequence[str]) -> FTest:
+        return standardize(self._model)
+
+    def wald(self, hypothesis: str | Sequence[str]) -> "FTest":
         """Test linear restrictions, such as "a = 0, 2*b - c = 1", or that all of a term's coefficients are zero."""
-        return hypotheses.wald_test(self._model, hypothesis)
+        from streamreg.postestimation.hypotheses import wald_test
 
-    def compare(self, other: "Fit | str") -> FTest:
+        return wald_test(self._model, hypothesis)
+
+    def compare(self, other: "Fit | str") -> "FTest":
         """Return the F test against a nested fit, or against the submodel with this formula."""
+        from streamreg.postestimation.hypotheses import nested_test
+
         if not isinstance(other, Fit | str):
             raise UsageError("compare takes a single fit, or a formula.")
-        return hypotheses.nested_test(self._model, (self.submodel(other) if isinstance(other, str) else other)._model)
+        return nested_test(self._model, (self.submodel(other) if isinstance(other, str) else other)._model)
 
     def submodel(self, formula: str) -> "Fit":
         """Return a fit of some of the terms on the same rows, with no scan."""
+        from streamreg.postestimation.submodel import submodel
+
         return Fit(submodel(self._model, formula))
 
     def penalize(
@@ -228,13 +241,15 @@ class Fit(Fitted):
         standardize: bool = False,
     ) -> "PenaltyPath":
         """Fit ridge, lasso or elastic_net at these penalties, or at so many of them, with no scan."""
+        from streamreg.postestimation.penalties import PenaltyOptions, penalize
+
         return PenaltyPath(penalize(self._model, PenaltyOptions(penalty, alphas, l1_ratio, standardize)))
 
 
 class PenaltyPath(Sequence[Fit]):
     """A fit for each penalty, from the largest down."""
 
-    def __init__(self, path: CoefficientPath) -> None:
+    def __init__(self, path: "CoefficientPath") -> None:
         self._path = path
 
     @property
@@ -289,6 +304,8 @@ class GroupedFit(Fitted, Mapping[Any, Fit]):
         return len(self._model)
 
     def submodel(self, formula: str) -> "GroupedFit":
+        from streamreg.postestimation.submodel import submodel
+
         return GroupedFit(submodel(self._model, formula))
 
     __eq__, __hash__ = object.__eq__, object.__hash__
