@@ -10,6 +10,7 @@ from streamreg.numerics.products import inner_products
 
 _SPLITTER = 2.0**27 + 1
 PRODUCT_ROWS = 8192  # the longest sum that two 20-bit slices keep exact
+_FEW_TERMS = 32  # so few remainders add up in float64 to 94 bits of their cell
 SLAB = 1 << 15  # elements at a time, so that temporaries stay in cache
 
 
@@ -117,8 +118,8 @@ def congruence(gram: Array, basis: Array) -> Array:
     return inner(half[0], columns, half[1])
 
 
-def sum_by(high: Array, low: Array, codes: Array, size: int) -> Array:
-    """Sum double-double values by code.
+def sum_by(high: Array, low: Array, codes: Array, size: int, most_terms: int | None = None) -> Array:
+    """Sum double-double values by code. It is faster if no cell is known to have more than a few, `most_terms`.
 
     Each cell gets a grid on which its own high parts add exactly, so large cells cost small ones nothing. What that
     leaves gets a finer grid: where the values are equal, the errors of adding it in float64 would all have one sign.
@@ -126,6 +127,8 @@ def sum_by(high: Array, low: Array, codes: Array, size: int) -> Array:
     rounder = (power_above(np.bincount(codes, np.abs(high), size)) * 4).take(codes)
     coarse = (high + rounder) - rounder
     rest = high - coarse
+    if most_terms is not None and most_terms <= _FEW_TERMS:
+        return np.stack(two_sum(np.bincount(codes, coarse, size), np.bincount(codes, rest + low, size)))
     rounder *= 2.0 ** (len(codes).bit_length() - 51)
     fine = (rest + rounder) - rounder
     return total([np.bincount(codes, part, size) for part in (coarse, fine, (rest - fine) + low)])
@@ -136,13 +139,13 @@ def sum_columns_by(values: Array, codes: Array, size: int) -> Array:
     result = np.zeros((2, values.shape[1], size))
     if not len(codes):
         return result
-    if np.bincount(codes).max() == 1:
+    if (most_terms := int(np.bincount(codes).max())) == 1:
         result[:, :, codes] = values
         return result
     step = max(1, SLAB // len(codes))
     for start in range(0, values.shape[1], step):
         high, low = values[:, start : start + step]
         flat = (np.arange(len(high))[:, None] * size + codes).ravel()
-        sums = sum_by(high.ravel(), low.ravel(), flat, len(high) * size)
+        sums = sum_by(high.ravel(), low.ravel(), flat, len(high) * size, most_terms)
         result[:, start : start + step] = sums.reshape(2, -1, size)
     return result
