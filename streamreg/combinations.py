@@ -38,7 +38,7 @@ class Task:
 _P = Property
 _FOR_OLS = "It is for ordinary least squares."
 _FOR_CLASSICAL = "It is for plain least squares with classical errors. Otherwise, use a Wald test of a plain fit."
-_NO_INTERVAL = "Predict without `interval`; or enter the effects with C(), which absorbs none."
+_NO_INTERVAL = "Predict without `interval`. If fixed effects are the cause, you may enter them with C() instead."
 
 IN_SQL = Task("strategy='sql'", _P.RUNS_IN_SQL, "Use 'auto' or 'stream'.")
 REFRESH = Task("refresh", _P.LINEAR, "Run `fit` on the schedule instead.")
