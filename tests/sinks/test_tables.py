@@ -1,7 +1,5 @@
 """Results written to tables in real databases."""
 
-import datetime as dt
-
 import duckdb
 import numpy as np
 import pandas as pd
@@ -10,16 +8,10 @@ import sqlalchemy as sa
 from pytest import approx
 
 import streamreg as sr
-from tests.support import BASE, MYSQL, sample
+from tests.postestimation.test_scoring_sql import FRAME, NEW, ODD
+from tests.support import BASE, MYSQL
 
 pytestmark = pytest.mark.filterwarnings("ignore::streamreg.StreamregWarning")
-ODD = {"north": "o'brien \\ 100% :x", "south": 'a"b`; --'}
-FRAME = sample().replace(ODD).rename(columns={"z": "50% :z'"}).assign(total=lambda rows: rows.x + rows.v)
-FRAME["day"] = [dt.date(2024, 1, 1 + at % 3) for at in range(600)]
-FRAME.loc[::9, "b"] = None
-NEW = FRAME[:120].assign(id=range(120))
-NEW.loc[1, "x"], NEW.loc[2, "a"], NEW.loc[3, "a"], NEW.loc[4, "p"], NEW.loc[5, "total"] = None, None, "new", -1, 7
-NEW.loc[6, "firm"], NEW.loc[7, "b"], NEW.loc[8, "w"], NEW.loc[10, "y"] = 999, "maybe", None, None
 
 
 def test_results_are_written_only_as_asked(database):
