@@ -12,6 +12,7 @@ import pytest
 from pytest import approx
 
 import streamreg as sr
+from streamreg.persist import container, stores
 from tests.support import Store, assert_fits_agree, sample
 
 FRAME = sample(400)[["y", "x", "a", "b", "w", "firm"]].assign(id=range(400), day=np.arange(400) // 40)
@@ -253,3 +254,13 @@ def test_two_columns_that_swap_names(path, open_store):
     sr.refresh(path, "y ~ x + w", database.source, partition="day")
     database.sql(*(f"ALTER TABLE t RENAME {old} TO {new}" for old, new in ("xu", "wx", "uw")))
     assert_fits_agree(sr.refresh(path, "y ~ x + w", database.source, partition="day").fit, database.fit("y ~ x + w"))
+
+
+def test_a_stored_window_that_sql_summed_whole_is_fitted_again(path):
+    FRAME.to_parquet(source := path.with_name("t.parquet"))
+    options = {"partition": "day", "window": 3, "vcov": "HC1"}
+    right = sr.refresh(path, FORMULA, source, **options).fit
+    tree = container.read(file := stores.open_store(path))[1]
+    wrong = {"strategy": "sql", "estimates": tree["estimates"] | {"coef": tree["estimates"]["coef"] + 1}}
+    container.write(file, tree | wrong)
+    assert_fits_agree(sr.refresh(path, FORMULA, source, **options).fit, right)
