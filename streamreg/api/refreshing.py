@@ -45,10 +45,10 @@ class Refresh:
 def _digest(selection: Selection) -> str:
     """It is a digest because a query may hold a secret. Saved models have it, so its names must never change."""
     csv = selection.csv
-    options = {"table": selection.table, "query": selection.query, "where": selection.where}
+    options: dict[str, object] = {"table": selection.table, "query": selection.query, "where": selection.where}
     options |= {"separator": csv.separator, "decimal": csv.decimal, "encoding": csv.encoding, "quote": csv.quote}
-    others = {"skip_rows": csv.skip_rows, "missing": csv.missing, "date_format": csv.date_format}
-    given = sorted((name, value) for name, value in (options | others).items() if value is not None)
+    options |= {"skip_rows": csv.skip_rows, "missing": csv.missing, "date_format": csv.date_format}
+    given = sorted((name, value) for name, value in options.items() if value is not None)
     return hashlib.sha256(repr(given).encode()).hexdigest()
 
 
