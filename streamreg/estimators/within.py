@@ -30,7 +30,7 @@ from streamreg.moments.rows import Rows
 from streamreg.moments.sums import COUNT, merge
 from streamreg.numerics import double_double as dd
 from streamreg.numerics.codes import TupleIndex
-from streamreg.numerics.solve import ColumnTolerance, diagonal
+from streamreg.numerics.solve import diagonal
 from streamreg.numerics.vcov_factors import outer_sums
 
 # What may be left of a column that the effects absorb: after subtracting sums, and after subtracting in each row.
@@ -151,15 +151,10 @@ def _sum_demeaned_rows(executor: Executor, equations: NormalEquations, effects: 
     return executor.with_view(partial(_demean, builder)).reduce(start, merge).align(moments).dense_gram()
 
 
-def within_tolerance(equations: NormalEquations, within: WithinGram) -> ColumnTolerance:
-    """A demeaned column carries the rounding of its source, or that of taking the effects out."""
-    source = equations.tolerance(equations.gram(), slice(0, len(equations.moments)))
-    return replace(source, fine=np.maximum(source.fine, within.noise))
-
-
-def solve_within(equations: NormalEquations, within: WithinGram, float64_squares: Array) -> Solution:
+def solve_within(equations: NormalEquations, gram: Array, within: WithinGram, float64_squares: Array) -> Solution:
+    """`gram` is the equations' own, from before the effects were taken out."""
     groups = slice(0, len(equations.moments))
-    return solve_gram(equations, groups, within.gram, within_tolerance(equations, within), float64_squares)
+    return solve_gram(equations, groups, within.gram, within.widen(equations.tolerance(gram, groups)), float64_squares)
 
 
 def build_within_model(
@@ -188,11 +183,11 @@ def fit_within(executor: Executor) -> Estimate:
     def solve(row_by_row: bool) -> tuple[Solution, WithinGram]:
         if not row_by_row:
             within = WithinGram(dd.add(gram, dd.lift(-explained)), lengths * _NOISE_OF_SUMS, n_parameters)
-            return solve_within(equations, within, squares), within
+            return solve_within(equations, gram, within, squares), within
         # The effects take nearly all of some column, so that subtracting sums would cancel its digits.
         demeaned = _sum_demeaned_rows(executor if view is None else executor.with_view(view), equations, effects)
         within = WithinGram(demeaned, lengths * _NOISE_OF_ROWS[len(effects) > 1], n_parameters)
-        return solve_within(equations, within, np.zeros_like(squares)), within
+        return solve_within(equations, gram, within, np.zeros_like(squares)), within
 
     solution, within = solve_until_precise(solve)
     model = build_within_model(solution, effects, within, n_singletons)
@@ -203,7 +198,7 @@ def recover_within_gram(model: Model) -> WithinGram:
     """Return the model's demeaned cross-products. One of format version 1 did not keep them, but its sums give them."""
     if model.within is not None:
         return model.within
-    equations = NormalEquations.of(model.columns, model.moments, model.center.T)
+    equations = model.normal_equations()
     explained: Any = sum(
         outer_sums(effect.means, _level_sums(equations, keys), effect.group, len(model))
         for effect, keys in zip(model.effects, model.design.effects, strict=True)
@@ -211,6 +206,6 @@ def recover_within_gram(model: Model) -> WithinGram:
     gram, n_parameters = equations.gram(), model.n_obs - model.statistics.df_resid - model.kept.sum(axis=1)
     squares, demeaned = np.abs(diagonal(gram[0])), dd.add(gram, dd.lift(-(explained + explained.mT) / 2))
     within = WithinGram(demeaned, np.sqrt(squares) * _NOISE_OF_SUMS, n_parameters)
-    if not model.fitted.all() or needs_refinement(solve_within(equations, within, squares)).any():
+    if not model.fitted.all() or needs_refinement(solve_within(equations, gram, within, squares)).any():
         raise DataError("This model was saved by an earlier version, without the sums that this needs. Fit it again.")
     return within

@@ -1,6 +1,6 @@
 """What a model keeps of its absorbed fixed effects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from streamreg.arrays import Array, take, to_arrow
 from streamreg.moments.levels import Lookup
+from streamreg.numerics.solve import ColumnTolerance
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class WithinGram:
     gram: Array  # (2, groups, columns, columns)
     noise: Array  # (groups, columns): the length that rounding may leave of a column which the effects absorb
     n_parameters: Array  # (groups): the rank of the effects' dummies
+
+    def widen(self, source: ColumnTolerance) -> ColumnTolerance:
+        """A demeaned column carries the rounding of its source, or that of taking the effects out."""
+        return replace(source, fine=np.maximum(source.fine, self.noise))
 
     def select(self, index: Array) -> "WithinGram":
         return WithinGram(self.gram[:, index], self.noise[index], self.n_parameters[index])

@@ -14,6 +14,7 @@ from streamreg.formula.columns import Columns
 from streamreg.formula.design import Design
 from streamreg.formula.translate import translate
 from streamreg.models.effects import Effect, WithinGram
+from streamreg.models.normal_equations import NormalEquations
 from streamreg.moments.sums import COUNT, Moments
 from streamreg.numerics.vcov_factors import variances
 
@@ -170,6 +171,9 @@ class Model:
     @cached_property
     def column_center(self) -> Array:
         return self.center[:, self.columns.atoms[: self.columns.regressor_count]]
+
+    def normal_equations(self) -> NormalEquations:
+        return NormalEquations.of(self.columns, self.moments, self.center.T)
 
     def uncentre(self, values: Array, direction: int = 1) -> Array:
         """Return coefficients, or the rows of a factor, for the columns as the user wrote them."""

@@ -69,7 +69,7 @@ def validate_by_folds(scan: Scan, count: int, seed: int, penalty: PenaltyOptions
     equations = NormalEquations.of(model.columns, by_fold, np.repeat(model.center.T, count, axis=1))
     grams, weights = [equations.gram(slice(at, at + 1)) for at in range(count)], by_fold.sum(0, 0)[0]
     whole = reduce(dd.add, grams)
-    rounding = NormalEquations.of(model.columns, model.moments, model.center.T).tolerance(whole, slice(0, 1))
+    rounding = model.normal_equations().tolerance(whole, slice(0, 1))
     path = None if penalty is None else penalize(model, penalty)
 
     def held_out(fold: int) -> tuple[Array, bool]:

@@ -7,9 +7,8 @@ import numpy as np
 from streamreg.arrays import Array
 from streamreg.combinations import Task, require
 from streamreg.errors import DataError
-from streamreg.estimators.within import recover_within_gram, within_tolerance
+from streamreg.estimators.within import recover_within_gram
 from streamreg.models.model import Model
-from streamreg.models.normal_equations import NormalEquations
 from streamreg.numerics import double_double as dd
 from streamreg.numerics.solve import Factorization, diagonal, solve_subset
 
@@ -34,16 +33,15 @@ class FittedGram:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        equations = NormalEquations.of(model.columns, model.moments, model.center.T)
-        if not model.effects:
-            self.gram = equations.gram()
-            self.tolerance = equations.tolerance(self.gram, slice(0, 1))
-            return
-        within = recover_within_gram(model)
-        self.tolerance = within_tolerance(equations, within)
-        # What is left of a column that the effects absorb is rounding, which a penalty must not be shown.
-        varies = diagonal(within.gram[0]) > np.maximum(self.tolerance.fine, self.tolerance.coarse) ** 2
-        self.gram = within.gram * (varies[:, :, None] & varies[:, None, :])
+        equations = model.normal_equations()
+        self.gram = equations.gram()
+        self.tolerance = equations.tolerance(self.gram, slice(0, 1))
+        if model.effects:
+            within = recover_within_gram(model)
+            self.tolerance = within.widen(self.tolerance)
+            # What is left of a column that the effects absorb is rounding, which a penalty must not be shown.
+            varies = diagonal(within.gram[0]) > np.maximum(self.tolerance.fine, self.tolerance.coarse) ** 2
+            self.gram = within.gram * (varies[:, :, None] & varies[:, None, :])
 
     def solve(self, wanted: Array) -> Factorization:
         """Solve on the regressors where `wanted` is true."""

@@ -63,7 +63,7 @@ def _with_same_effects(model: Model, design: Design, moments: Moments) -> Model:
     gram = dd.congruence(whole.gram, np.broadcast_to(mapping, (len(model), *mapping.shape)))
     within = WithinGram(gram, whole.noise @ mapping, whole.n_parameters)
     equations = NormalEquations.of(columns, moments, model.center.T[atoms])
-    solution = solve_within(equations, within, np.zeros_like(within.noise))
+    solution = solve_within(equations, equations.gram(), within, np.zeros_like(within.noise))
     return build_within_model(solution, effects, within, model.statistics.n_singletons)
 
 
